@@ -1,0 +1,5 @@
+//! The decisions behind paceline, with no I/O.
+
+mod verdict;
+
+pub use verdict::{Class, Quota, Reset, Verdict};
