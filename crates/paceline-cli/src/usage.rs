@@ -1,0 +1,49 @@
+//! One-line messages on stderr, including those for a mistyped command line.
+
+use std::fmt::Display;
+use std::io::Write;
+use std::process::ExitCode;
+
+use clap::error::{ContextKind, ErrorKind};
+
+/// The customary exit code for a bad command line.
+const USAGE: u8 = 2;
+
+/// Prints one line on stderr, in one write so that it cannot interleave with a child's output.
+pub fn say(message: impl Display) {
+    let text = message.to_string().replace(char::is_control, " ");
+    // A closed stderr must not stop the proxy.
+    let _ = std::io::stderr().write_all(format!("paceline: {text}\n").as_bytes());
+}
+
+/// Prints help as clap lays it out, and a mistake as one line.
+pub fn report(error: &clap::Error) -> ExitCode {
+    if !error.use_stderr() || error.kind() == ErrorKind::DisplayHelpOnMissingArgumentOrSubcommand {
+        error.exit();
+    }
+    say(one_line(error));
+    ExitCode::from(USAGE)
+}
+
+fn one_line(error: &clap::Error) -> String {
+    let mut text = error.render().to_string();
+    // clap quotes what was typed, which may be a URL with a key in it or a misplaced key.
+    for kind in [ContextKind::InvalidArg, ContextKind::InvalidValue, ContextKind::InvalidSubcommand] {
+        let Some(typed) = error.get(kind).map(ToString::to_string) else { continue };
+        if could_be_secret(&typed) {
+            text = text.replace(&typed, "...");
+        }
+    }
+    let parts: Vec<String> = text
+        .split("\n\n")
+        .filter(|part| !part.starts_with("Usage:") && !part.starts_with("For more information"))
+        .map(|part| part.split_whitespace().collect::<Vec<_>>().join(" "))
+        .collect();
+    format!("{}; see --help", parts.join("; ").trim_start_matches("error: "))
+}
+
+fn could_be_secret(typed: &str) -> bool {
+    /// Longer than any word that paceline takes, shorter than an API key.
+    const LONGEST_WORD: usize = 16;
+    typed.contains(['@', '?']) || typed.contains("://") || (!typed.starts_with(['-', '<']) && typed.len() > LONGEST_WORD)
+}
