@@ -1,5 +1,40 @@
 //! The decisions behind paceline, with no I/O.
+//!
+//! A [`Line`] is given its clock and its seed. Each [`Call`] on it returns steps (send, wait
+//! or stop), which a driver carries out: asynchronously, on a thread, or in virtual time.
+//! Programs should use the `paceline` crate, which has the drivers.
 
+mod allowance;
+mod backoff;
+mod breaker;
+mod bucket;
+mod budget;
+mod call;
+mod ceiling;
+mod concurrency;
+mod gate;
+mod gave_up;
+mod lane;
+mod lanes;
+mod line;
+mod pacer;
+mod queue;
+mod rate;
+mod settings;
+mod snapshot;
+mod state;
+mod sync;
+mod ticket;
+mod time;
 mod verdict;
 
+pub use backoff::Backoff;
+pub use breaker::BreakerState;
+pub use call::{Call, CallOptions, Next, Step};
+pub use gave_up::{GaveUp, Reason};
+pub use line::Line;
+pub use rate::Rate;
+pub use settings::{Profile, SettingError, Settings, parse_duration};
+pub use snapshot::{Snapshot, Stall, StallCause};
+pub use time::{Clock, Moment};
 pub use verdict::{Class, Quota, Reset, Verdict};

@@ -1,0 +1,230 @@
+//! The circuit breaker: stops sending in an outage, probes, and lets the backlog out gradually.
+
+use fastrand::Rng;
+
+use crate::ticket::Ticket;
+use crate::{Class, Moment};
+
+/// With one attempt in ten failing at random, a run this long never happens.
+const FAILURES_TO_OPEN: u64 = 16;
+/// A few bad requests and their retries are not an outage.
+const CALLS_TO_OPEN: u64 = 4;
+/// Probing after this share of the outage so far finds its end about as promptly.
+const PROBE_SHARE_OF_OUTAGE: f64 = 1.0 / 6.0;
+const SHORTEST_PROBE_GAP_SECS: f64 = 0.5;
+const LONGEST_PROBE_GAP_SECS: f64 = 10.0;
+/// A probe that takes longer stops standing in the way of the next.
+const PROBE_LEASE_SECS: f64 = 10.0;
+/// After recovery, the attempts allowed in flight double with each round of
+/// successes, or this often if the server answers slowly.
+const RAMP_DOUBLING_SECS: f64 = 0.25;
+/// By now the ramp allows 65,536 attempts in flight.
+const RAMP_SECS: f64 = 4.0;
+
+/// Whether calls may pass a breaker.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum BreakerState {
+    /// Calls pass.
+    #[default]
+    Closed,
+    /// No call passes until the next probe.
+    Open,
+    /// One call is testing the server.
+    HalfOpen,
+}
+
+/// What a failure adds to the case for an outage.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Evidence {
+    /// The call had not failed before.
+    NewCall,
+    /// The call had failed before, and nothing has succeeded since.
+    SameCall,
+    /// The call keeps failing while others succeed, so the fault is its own.
+    None,
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+struct Tally {
+    failures: u64,
+    calls: u64,
+}
+
+impl Tally {
+    fn add(&mut self, evidence: Evidence) {
+        self.failures += u64::from(evidence != Evidence::None);
+        self.calls += u64::from(evidence == Evidence::NewCall);
+    }
+
+    /// Failures often return sooner than successes, so they must also outnumber the unanswered.
+    fn shows_outage(self, unanswered: u64) -> bool {
+        self.failures >= FAILURES_TO_OPEN.max(unanswered) && self.calls >= CALLS_TO_OPEN
+    }
+}
+
+/// Failures that no later send has contradicted.
+#[derive(Debug, Default)]
+struct Streak {
+    began: Moment,
+    /// The last send before it began. Slow successes from before say nothing about now.
+    after: u64,
+    since_any_success: Tally,
+    among_later_sends: Tally,
+    later_unanswered: u64,
+}
+
+#[derive(Debug, Default)]
+enum Phase {
+    #[default]
+    Healthy,
+    Suspect(Streak),
+    Open {
+        down_since: Moment,
+        next_probe: Moment,
+        /// Results of sends up to this one are from before it opened.
+        after: u64,
+        probe: Option<u64>,
+    },
+}
+
+#[derive(Debug)]
+struct Ramp {
+    began: Moment,
+    successes: u64,
+}
+
+#[derive(Debug, Default)]
+pub(crate) struct Breaker {
+    phase: Phase,
+    ramp: Option<Ramp>,
+    last_sent: u64,
+}
+
+impl Breaker {
+    pub fn state(&self) -> BreakerState {
+        match self.phase {
+            Phase::Open { probe: Some(_), .. } => BreakerState::HalfOpen,
+            Phase::Open { .. } => BreakerState::Open,
+            _ => BreakerState::Closed,
+        }
+    }
+
+    pub fn is_healthy(&self) -> bool {
+        matches!(self.phase, Phase::Healthy) && self.ramp.is_none()
+    }
+
+    pub fn is_suspect(&self) -> bool {
+        matches!(self.phase, Phase::Suspect(_))
+    }
+
+    /// When the next probe may go, if the breaker is open.
+    pub fn next_probe(&self) -> Option<Moment> {
+        match self.phase {
+            Phase::Open { next_probe, .. } => Some(next_probe),
+            _ => None,
+        }
+    }
+
+    /// Whether the breaker, and not the budget, is what rations retries.
+    pub fn is_rationing(&self) -> bool {
+        self.next_probe().is_some() || self.ramp.is_some()
+    }
+
+    /// When the ramp after a recovery has room for one more.
+    pub fn ramp_ready_at(&self, in_flight: u64) -> Moment {
+        let Some(ramp) = &self.ramp else { return Moment::ZERO };
+        let beyond_successes = in_flight.saturating_sub(ramp.successes).max(1) as f64;
+        ramp.began.plus_secs((beyond_successes.log2() * RAMP_DOUBLING_SECS).min(RAMP_SECS))
+    }
+
+    pub fn on_send(&mut self, ticket: &mut Ticket, now: Moment) {
+        self.last_sent = ticket.number;
+        match &mut self.phase {
+            Phase::Healthy => {}
+            Phase::Suspect(streak) => streak.later_unanswered += 1,
+            Phase::Open { next_probe, probe, .. } => {
+                ticket.is_probe = true;
+                *probe = Some(ticket.number);
+                *next_probe = now.plus_secs(PROBE_LEASE_SECS);
+            }
+        }
+    }
+
+    pub fn on_success(&mut self, ticket: &Ticket, now: Moment) {
+        if let Some(ramp) = &mut self.ramp {
+            ramp.successes += 1;
+        }
+        self.ramp.take_if(|ramp| now.secs_since(ramp.began) > RAMP_SECS);
+        match &mut self.phase {
+            Phase::Suspect(streak) if ticket.number <= streak.after => {
+                streak.since_any_success = Tally::default();
+            }
+            Phase::Open { after, .. } if ticket.number <= *after => {}
+            Phase::Open { .. } => {
+                self.phase = Phase::Healthy;
+                self.ramp = Some(Ramp { began: now, successes: 0 });
+            }
+            _ => self.phase = Phase::Healthy,
+        }
+    }
+
+    /// An attempt ended in a way that counts neither for nor against the server.
+    pub fn on_neutral(&mut self, ticket: &Ticket, now: Moment) {
+        match &mut self.phase {
+            Phase::Suspect(streak) if ticket.number > streak.after => streak.later_unanswered -= 1,
+            Phase::Open { next_probe, probe, .. } if *probe == Some(ticket.number) => {
+                (*probe, *next_probe) = (None, now);
+            }
+            _ => {}
+        }
+    }
+
+    pub fn on_failure(
+        &mut self,
+        ticket: &Ticket,
+        class: Class,
+        evidence: Evidence,
+        in_flight: u64,
+        now: Moment,
+        rng: &mut Rng,
+    ) {
+        if matches!(self.phase, Phase::Healthy) {
+            self.phase =
+                Phase::Suspect(Streak { began: now, after: self.last_sent, ..Streak::default() });
+        }
+        let down_since = match &mut self.phase {
+            Phase::Suspect(streak) => {
+                streak.since_any_success.add(evidence);
+                if ticket.number > streak.after {
+                    streak.among_later_sends.add(evidence);
+                    streak.later_unanswered -= 1;
+                }
+                // A timeout is never quicker than a success.
+                let unanswered = if class == Class::TimedOut { 0 } else { in_flight };
+                if !streak.since_any_success.shows_outage(unanswered)
+                    && !streak.among_later_sends.shows_outage(streak.later_unanswered)
+                {
+                    return;
+                }
+                // A quiet line may have begun its streak long ago; it still probes soon.
+                streak.began.max(Moment(now.0.saturating_sub(1_000_000_000)))
+            }
+            Phase::Open { down_since, probe, .. } if *probe == Some(ticket.number) => *down_since,
+            _ => return,
+        };
+        let after = match self.phase {
+            Phase::Open { after, .. } => after,
+            _ => self.last_sent,
+        };
+        let next_probe = now.plus_secs(probe_gap(now.secs_since(down_since), rng));
+        self.phase = Phase::Open { down_since, next_probe, after, probe: None };
+        self.ramp = None;
+    }
+}
+
+/// Seconds between tries of a server that has been down for `outage_secs`.
+pub(crate) fn probe_gap(outage_secs: f64, rng: &mut Rng) -> f64 {
+    let gap = outage_secs * PROBE_SHARE_OF_OUTAGE;
+    // The spread keeps separate processes from probing in step.
+    gap.clamp(SHORTEST_PROBE_GAP_SECS, LONGEST_PROBE_GAP_SECS) * (0.75 + 0.5 * rng.f64())
+}

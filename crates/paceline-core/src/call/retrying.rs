@@ -1,0 +1,195 @@
+//! What a call does with a verdict: end, or try again and when.
+
+use std::time::Duration;
+
+use super::{Next, Phase, Progress};
+use crate::breaker::{Evidence, probe_gap};
+use crate::gave_up::Refusal;
+use crate::state::{Report, State};
+use crate::ticket::Ticket;
+use crate::time::span;
+use crate::{Class, Line, Moment, Profile, Reason, Settings, Verdict};
+
+const DEFAULT_FAILURES: u32 = 5;
+/// A call refused this often while later ones pass is refused for its own sake.
+const REFUSALS_TO_SINGLE_OUT: u32 = 3;
+/// Calls told the same wait return spread over this share of it, on top.
+const WAIT_SPREAD: f64 = 0.1;
+
+/// The failures and refusals of one call.
+#[derive(Debug, Default)]
+pub(super) struct Setbacks {
+    failures: u32,
+    /// The failures that count toward the default limit.
+    attempts_spent: u32,
+    /// The line's latest send at the first failure, and at the last.
+    first_failed_after: u64,
+    last_failed_after: u64,
+    /// When the call began to fail with nothing else succeeding.
+    outage_began: Moment,
+    refusals: u32,
+    /// The refusals between which a later send succeeded.
+    refusals_while_others_pass: u32,
+    last_refused: u64,
+}
+
+impl Progress {
+    pub(super) fn report(&mut self, line: &Line, now: Moment, verdict: &Verdict) -> Next {
+        let ticket = match self.phase {
+            Phase::Passed => Ticket::default(),
+            Phase::Sent(ticket) => ticket,
+            _ => panic!("no attempt is running"),
+        };
+        self.history().may_have_run |= verdict.may_have_run;
+        line.update(&now, |state| match self.decide(&line.settings, state, &ticket, verdict) {
+            Ok(next) => next,
+            Err(refusal) => Next::Stop(self.give_up(state, refusal)),
+        })
+    }
+
+    fn decide(
+        &mut self,
+        settings: &Settings,
+        state: &mut State,
+        ticket: &Ticket,
+        verdict: &Verdict,
+    ) -> Result<Next, Refusal> {
+        let (key, cost, class) = (self.options.key, self.options.cost, verdict.class);
+        if class == Class::TimedOut && state.now >= self.deadline() {
+            // The caller's own hurry is no evidence against the server.
+            state.abandon(key, ticket);
+            return Err(Reason::Deadline.into());
+        }
+        let evidence = self.weigh(state, ticket, class);
+        let timeout_used = match (ticket.sent_at, self.options.attempt_timeout) {
+            (Some(sent_at), Some(timeout)) => (state.now - sent_at).div_duration_f64(timeout),
+            _ => 0.0,
+        };
+        state.learn(&Report { key, cost, ticket, verdict, evidence, timeout_used });
+
+        let stop = |reason| Err(Refusal { reason, retry_after: verdict.wait });
+        let sleep = match class {
+            Class::Success => {
+                self.phase = Phase::Over;
+                return Ok(Next::Done);
+            }
+            Class::Permanent => return Err(Reason::Permanent.into()),
+            _ if verdict.is_final => return stop(Reason::NotRepeatable),
+            Class::RateLimited => self.sleep_after_refusal(settings, state, evidence),
+            _ => self.sleep_after_failure(settings, state, ticket, verdict),
+        };
+        let is_spent = match settings.max_attempts {
+            Some(most) => self.attempts >= most,
+            None => self.history().setbacks.attempts_spent >= DEFAULT_FAILURES,
+        };
+        if is_spent {
+            return stop(Reason::Attempts);
+        }
+        if let Some(refusal) = state.blanket_refusal() {
+            return Err(Refusal { retry_after: refusal.retry_after.max(verdict.wait), ..refusal });
+        }
+
+        let now = state.now;
+        let lane = state.lanes.get(key);
+        let (give_up_at, reason) = self.limit(settings, now);
+        let until = now + sleep;
+        let resume = until.max(lane.held_until(now).unwrap_or_default());
+        if resume > give_up_at {
+            // The spread on a server's wait must not cost the call its retry.
+            let least = now + verdict.wait.unwrap_or(Duration::MAX);
+            if least > give_up_at || resume > until {
+                return Err(Refusal { reason, retry_after: verdict.wait.or(Some(resume - now)) });
+            }
+        }
+        let delay = resume.min(give_up_at).max(lane.ready_at(cost)) - now;
+        let needs_funds = class.is_failure();
+        self.phase = Phase::Sleeping { until: until.min(give_up_at), needs_funds };
+        self.history().since = now;
+        state.totals.sleeping += 1;
+        Ok(Next::Retry { delay })
+    }
+
+    /// Records a setback, and tells whether it speaks of the server or only of this call.
+    fn weigh(&mut self, state: &mut State, ticket: &Ticket, class: Class) -> Evidence {
+        let key = self.options.key;
+        let setbacks = &mut self.history().setbacks;
+        if class == Class::RateLimited {
+            let others_pass = state.lanes.get(key).newest_success > setbacks.last_refused;
+            setbacks.refusals = setbacks.refusals.saturating_add(1);
+            setbacks.refusals_while_others_pass += u32::from(others_pass);
+            setbacks.last_refused = ticket.lane_number;
+            if others_pass && setbacks.refusals_while_others_pass > REFUSALS_TO_SINGLE_OUT {
+                return Evidence::None;
+            }
+        } else if class.is_failure() && setbacks.failures > 0 {
+            let others_pass = state.newest_success > setbacks.first_failed_after;
+            return if others_pass { Evidence::None } else { Evidence::SameCall };
+        }
+        Evidence::NewCall
+    }
+
+    /// The pace spaces out refused calls, so most need no sleep of their own.
+    fn sleep_after_refusal(
+        &mut self,
+        settings: &Settings,
+        state: &mut State,
+        evidence: Evidence,
+    ) -> Duration {
+        let (key, cost) = (self.options.key, self.options.cost);
+        let setbacks = &self.history().setbacks;
+        if evidence == Evidence::None {
+            let retry = setbacks.refusals_while_others_pass - REFUSALS_TO_SINGLE_OUT;
+            return settings.backoff.delay(retry, &mut state.rng);
+        }
+        let lane = state.lanes.get(key);
+        if setbacks.refusals < 2 || lane.waiting.is_empty() {
+            return Duration::ZERO;
+        }
+        // It lets another call take the next turn, or one hopeless call could block them all.
+        lane.ready_at(cost) + Duration::from_millis(2) - state.now
+    }
+
+    fn sleep_after_failure(
+        &mut self,
+        settings: &Settings,
+        state: &mut State,
+        ticket: &Ticket,
+        verdict: &Verdict,
+    ) -> Duration {
+        let (now, priority) = (state.now, self.options.priority);
+        let history = self.history();
+        let setbacks = &mut history.setbacks;
+        let is_first = setbacks.failures == 0;
+        let others_pass = state.newest_success > setbacks.last_failed_after;
+        if is_first {
+            setbacks.first_failed_after = state.totals.attempts;
+        }
+        if is_first || others_pass {
+            setbacks.outage_began = now;
+        }
+        setbacks.last_failed_after = state.totals.attempts;
+        setbacks.failures = setbacks.failures.saturating_add(1);
+
+        let is_bulk = settings.profile == Profile::Bulk;
+        let looks_like_outage = matches!(verdict.class, Class::Overloaded | Class::Unreachable);
+        let outlasts = is_bulk && looks_like_outage && !is_first && !others_pass;
+        let mut sleep = settings.backoff.delay(setbacks.failures, &mut state.rng);
+        if outlasts {
+            sleep =
+                sleep.min(span(probe_gap(now.secs_since(setbacks.outage_began), &mut state.rng)));
+            // Quick tries of a dead server spend no attempts, so they must not be free.
+            sleep = sleep.max(span(probe_gap(0.0, &mut state.rng) / 2.0));
+        } else {
+            setbacks.attempts_spent += 1;
+        }
+        if is_bulk && state.breaker.next_probe().is_some() {
+            sleep = Duration::ZERO;
+        }
+        if ticket.is_probe {
+            // To the back, so that the next probe is a different call.
+            history.rank = Some(state.new_rank(priority, true));
+        }
+        let asked = verdict.wait.unwrap_or_default();
+        sleep.max(asked.saturating_add(span(asked.as_secs_f64() * WAIT_SPREAD * state.rng.f64())))
+    }
+}

@@ -1,0 +1,171 @@
+//! A call's way to its next turn: sleeping, queueing, and running out of patience.
+
+use std::task::Waker;
+
+use super::{Phase, Progress, Step};
+use crate::gave_up::Refusal;
+use crate::queue::{Filing, Rank, Waiter};
+use crate::state::State;
+use crate::ticket::Ticket;
+use crate::{Line, Moment, Profile, Reason, Settings};
+
+impl Progress {
+    pub(super) fn poll(&mut self, line: &Line, now: Moment, waker: &Waker) -> Step {
+        line.locked(&now, |state| match self.advance(line, state, waker) {
+            Ok(step) => step,
+            Err(refusal) => Step::Stop(self.give_up(state, refusal)),
+        })
+    }
+
+    fn advance(&mut self, line: &Line, state: &mut State, waker: &Waker) -> Result<Step, Refusal> {
+        let needs_funds = match self.phase {
+            Phase::New => {
+                state.totals.calls += 1;
+                false
+            }
+            Phase::Sleeping { until, .. } if until > state.now && !state.is_closed => {
+                return Ok(Step::Wait { resume_at: until, give_up_at: Moment::NEVER });
+            }
+            Phase::Sleeping { needs_funds, .. } => {
+                state.totals.sleeping -= 1;
+                let since = self.history().since;
+                self.end_wait(state, since);
+                needs_funds
+            }
+            Phase::Queued(rank) => return self.stay(line, state, rank, waker),
+            Phase::Passed | Phase::Sent(_) | Phase::Over => panic!("the call is not due a turn"),
+        };
+        self.join(line, state, needs_funds, waker)
+    }
+
+    fn join(
+        &mut self,
+        line: &Line,
+        state: &mut State,
+        needs_funds: bool,
+        waker: &Waker,
+    ) -> Result<Step, Refusal> {
+        let (settings, now) = (&line.settings, state.now);
+        let (key, cost) = (self.options.key, self.options.cost);
+        self.check_admissible(settings, state)?;
+        let funded = if needs_funds { state.fund_retry() } else { Ok(()) };
+        if let (Err(ready), Profile::Standard) = (funded, settings.profile) {
+            return Err(Refusal { reason: Reason::Budget, retry_after: Some(ready - now) });
+        }
+        let (priority, is_first) = (self.options.priority, self.attempts == 0);
+        let history = self.history();
+        history.since = now;
+        let rank = *history.rank.get_or_insert_with(|| state.new_rank(priority, is_first));
+
+        if funded.is_ok()
+            && state.queue.is_empty()
+            && state.lanes.get(key).ready_at(cost) <= now
+            && let Ok(ticket) = state.try_send(key, cost, &line.ceiling)
+        {
+            return Ok(self.send(state, ticket));
+        }
+        let waiter = Waiter { key, cost, waker: waker.clone() };
+        match funded {
+            Ok(()) => state.queue.join(rank, waiter, &mut state.lanes, now),
+            Err(_) => state.queue.join_unfunded(rank, waiter),
+        }
+        state.queue.appoint(rank);
+        self.phase = Phase::Queued(rank);
+        self.stay(line, state, rank, waker)
+    }
+
+    fn check_admissible(&self, settings: &Settings, state: &mut State) -> Result<(), Refusal> {
+        let (key, cost) = (self.options.key, self.options.cost);
+        if let Some(refusal) = state.blanket_refusal() {
+            return Err(refusal);
+        }
+        if state.now >= self.deadline() {
+            return Err(Reason::Deadline.into());
+        }
+        if !state.lanes.make_room(key, settings.max_keys as usize, state.now) {
+            return Err(Reason::TooManyKeys.into());
+        }
+        let fits = state.cost_ceiling.is_none_or(|ceiling| cost as f64 <= ceiling.size)
+            && state.lanes.get(key).can_ever_afford(cost);
+        if self.options.cost_is_declared && !fits { Err(Reason::TooLarge.into()) } else { Ok(()) }
+    }
+
+    /// Collects the queue's answer, or decides whether to go on waiting for one.
+    fn stay(
+        &mut self,
+        line: &Line,
+        state: &mut State,
+        rank: Rank,
+        waker: &Waker,
+    ) -> Result<Step, Refusal> {
+        let (settings, now) = (&line.settings, state.now);
+        state.dispatch(&line.ceiling, Some(rank));
+        if state.queue.len() > settings.max_queue as usize
+            && let Some(last) = state.queue.least_urgent()
+        {
+            state.queue.answer(last, Err(Reason::QueueFull.into()), &mut state.lanes, now);
+            state.dispatch(&line.ceiling, Some(rank));
+        }
+        let charged_from = self.charged_from(settings, state);
+        if let Some(answer) = state.queue.collect(rank) {
+            self.end_wait(state, charged_from);
+            return answer.map(|ticket| self.send(state, ticket));
+        }
+
+        let (give_up_at, reason) = self.limit(settings, charged_from);
+        let lane = state.lanes.get(self.options.key);
+        if now >= give_up_at || lane.held_until(now).is_some_and(|until| until > give_up_at) {
+            let ready = lane.held_until(now).unwrap_or(lane.ready_at(self.options.cost));
+            let ready = ready.max(state.breaker.next_probe().unwrap_or_default());
+            state.queue.leave(rank, &mut state.lanes, now);
+            state.dispatch(&line.ceiling, None);
+            self.end_wait(state, charged_from);
+            return Err(Refusal { reason, retry_after: (ready > now).then(|| ready - now) });
+        }
+        lane.first_give_up = lane.first_give_up.min(give_up_at);
+        let resume_at = state.queue.keep_waiting(rank, waker).unwrap_or(Moment::NEVER);
+        Ok(Step::Wait { resume_at, give_up_at })
+    }
+
+    /// When the present stay began to count against `max_wait`. In bulk work, time in a
+    /// queue that is moving does not.
+    fn charged_from(&mut self, settings: &Settings, state: &mut State) -> Moment {
+        let since = self.history().since;
+        if settings.profile == Profile::Standard {
+            return since;
+        }
+        let lane = state.lanes.get(self.options.key);
+        let waits_on_own_lane = matches!(lane.filing, Filing::Until(_));
+        since.max(if waits_on_own_lane { lane.last_success } else { state.last_success })
+    }
+
+    /// The last moment until which the call can wait, and the limit that sets it.
+    pub(super) fn limit(&mut self, settings: &Settings, charged_from: Moment) -> (Moment, Reason) {
+        let patience = self.options.max_wait.unwrap_or_else(|| settings.patience());
+        let send_by =
+            self.options.send_within.map_or(Moment::NEVER, |within| self.started + within);
+        let limits = [
+            (self.deadline(), Reason::Deadline),
+            (send_by, Reason::SendWithin),
+            (charged_from + patience.saturating_sub(self.history().charged), Reason::MaxWait),
+        ];
+        limits
+            .into_iter()
+            .fold(limits[0], |first, next| if next.0 < first.0 { next } else { first })
+    }
+
+    fn end_wait(&mut self, state: &mut State, charged_from: Moment) {
+        let history = self.history();
+        let waited = state.now - history.since;
+        history.waited = history.waited.saturating_add(waited);
+        history.charged = history.charged.saturating_add(state.now - charged_from);
+        state.totals.waited = state.totals.waited.saturating_add(waited);
+    }
+
+    fn send(&mut self, state: &mut State, ticket: Ticket) -> Step {
+        state.totals.retries += u64::from(self.attempts > 0);
+        self.attempts = self.attempts.saturating_add(1);
+        self.phase = Phase::Sent(ticket);
+        Step::Send { timeout: self.timeout(state.now) }
+    }
+}

@@ -1,0 +1,47 @@
+//! A rate that the user set, kept in one atomic so that the healthy path can obey it.
+
+use crate::sync::{AtomicU64, Ordering};
+use crate::{Moment, Rate};
+
+/// Timers fire a millisecond or two late. Sends may catch up by this much, or
+/// a rate above a few hundred a second could never be reached.
+pub(crate) const TIMER_SLACK_SECS: f64 = 0.004;
+
+/// The generic cell rate algorithm.
+#[derive(Debug)]
+pub(crate) struct Ceiling {
+    /// Nanoseconds between sends; zero for no ceiling.
+    interval: AtomicU64,
+    burst: u64,
+    /// When the next send is due, if there were no bursts.
+    due: AtomicU64,
+}
+
+impl Ceiling {
+    pub fn new(rate: Option<Rate>, burst: u32) -> Self {
+        let interval = rate.map_or(0, |rate| Moment::ZERO.plus_secs(1.0 / rate.as_per_second()).0);
+        Self { interval: AtomicU64::new(interval), burst: burst.into(), due: AtomicU64::new(0) }
+    }
+
+    #[inline]
+    pub fn is_set(&self) -> bool {
+        self.interval.load(Ordering::Relaxed) != 0
+    }
+
+    /// Takes one send, or says when there will be one.
+    #[inline]
+    pub fn take(&self, now: Moment) -> Result<(), Moment> {
+        let interval = self.interval.load(Ordering::Relaxed);
+        if interval == 0 {
+            return Ok(());
+        }
+        let slack = (TIMER_SLACK_SECS * 1e9) as u64;
+        let lead = interval.saturating_mul(self.burst - 1).max(slack);
+        self.due
+            .fetch_update(Ordering::Relaxed, Ordering::Relaxed, |due| {
+                (due <= now.0.saturating_add(lead)).then(|| due.max(now.0).saturating_add(interval))
+            })
+            .map(drop)
+            .map_err(|due| Moment(due - lead))
+    }
+}

@@ -1,0 +1,84 @@
+//! A limit on attempts in flight, learned from timeouts and overload replies.
+
+use crate::ticket::Ticket;
+
+/// A verdict on the limit needs at least this many results.
+const SMALLEST_ROUND: u64 = 24;
+/// Scattered failures, one in ten, stay well under this share of a round.
+const OVERLOAD_SHARE: f64 = 0.4;
+const CUT: f64 = 0.6;
+/// Growth after the first clean round; it doubles with each further one.
+const FIRST_GROWTH: f64 = 0.02;
+/// An attempt that uses more of its timeout than this leaves no room for growth.
+const NEAR_TIMEOUT: f64 = 0.7;
+
+/// How one attempt bears on the limit.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Load {
+    /// A timeout or an overload reply.
+    TooMuch,
+    /// A success, and the share of its timeout that it used.
+    Carried { timeout_used: f64 },
+}
+
+#[derive(Debug, Default)]
+struct Round {
+    /// Sends up to this one left under an earlier limit.
+    after: u64,
+    results: u64,
+    overloads: u64,
+    near_timeouts: u64,
+    peak: u64,
+}
+
+#[derive(Debug, Default)]
+pub(crate) struct Concurrency {
+    limit: Option<f64>,
+    growth: f64,
+    round: Option<Round>,
+}
+
+impl Concurrency {
+    pub fn limit(&self) -> Option<u64> {
+        self.limit.map(|limit| limit as u64)
+    }
+
+    pub fn is_healthy(&self) -> bool {
+        self.round.is_none()
+    }
+
+    /// `in_flight` includes the attempt, and `last_sent` numbers the line's latest send.
+    pub fn on_result(&mut self, ticket: &Ticket, load: Load, in_flight: u64, last_sent: u64) {
+        let round = match (&mut self.round, load) {
+            (None, Load::Carried { .. }) => return,
+            (round, _) => round.get_or_insert_default(),
+        };
+        if round.after > 0 && ticket.number <= round.after {
+            return;
+        }
+        round.results += 1;
+        round.peak = round.peak.max(in_flight);
+        match load {
+            Load::TooMuch => round.overloads += 1,
+            Load::Carried { timeout_used } => {
+                round.near_timeouts += u64::from(timeout_used > NEAR_TIMEOUT);
+            }
+        }
+        if round.results < SMALLEST_ROUND.max(round.peak) {
+            return;
+        }
+        let peak = round.peak as f64;
+        if round.overloads as f64 > round.results as f64 * OVERLOAD_SHARE {
+            self.limit = Some((self.limit.unwrap_or(peak).min(peak) * CUT).max(1.0));
+            self.growth = FIRST_GROWTH;
+        } else if round.near_timeouts * 4 < round.results {
+            // A limit far above what callers use has nothing left to do.
+            self.limit = self
+                .limit
+                .map(|limit| limit + (limit * self.growth).max(1.0))
+                .filter(|&limit| limit < peak * 4.0);
+            self.growth = (self.growth * 2.0).min(1.0);
+        }
+        self.round = self.limit.map(|_| Round { after: last_sent, ..Round::default() });
+    }
+}

@@ -1,0 +1,88 @@
+//! The healthy path: calls pass without the lock, and are only counted.
+//!
+//! Each counter holds its own "closed" bit, so one atomic add both counts a call
+//! and tells whether it counted. Closing swaps every counter out, which leaves
+//! the locked state with exact totals. Threads use different cache lines.
+
+use crate::sync::{AtomicU64, Ordering};
+
+const CLOSED: u64 = 1;
+const ONE_CALL: u64 = 2;
+/// More threads than this share counters, which costs only speed.
+const STRIPES: usize = if cfg!(loom) { 2 } else { 8 };
+
+/// Processors fetch cache lines in pairs, hence 128 bytes.
+#[repr(align(128))]
+#[derive(Debug)]
+struct Stripe {
+    started: AtomicU64,
+    succeeded: AtomicU64,
+}
+
+#[derive(Debug)]
+pub(crate) struct Gate {
+    stripes: [Stripe; STRIPES],
+}
+
+/// What passed while the gate was open.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Passed {
+    pub started: u64,
+    pub succeeded: u64,
+}
+
+impl Gate {
+    pub fn closed() -> Self {
+        let counter = || AtomicU64::new(CLOSED);
+        Self {
+            stripes: std::array::from_fn(|_| Stripe { started: counter(), succeeded: counter() }),
+        }
+    }
+
+    /// A hint that saves work; only `start` and `succeed` decide.
+    #[inline]
+    pub fn looks_open(&self) -> bool {
+        self.stripe().started.load(Ordering::Acquire) & CLOSED == 0
+    }
+
+    /// Counts a call as sent, unless the gate is closed.
+    #[inline]
+    pub fn start(&self) -> bool {
+        self.stripe().started.fetch_add(ONE_CALL, Ordering::AcqRel) & CLOSED == 0
+    }
+
+    /// Counts an attempt as a success, unless the gate is closed.
+    #[inline]
+    pub fn succeed(&self) -> bool {
+        self.stripe().succeeded.fetch_add(ONE_CALL, Ordering::AcqRel) & CLOSED == 0
+    }
+
+    /// Call with the lock held, and only when closed.
+    pub fn open(&self) {
+        for stripe in &self.stripes {
+            stripe.succeeded.swap(0, Ordering::AcqRel);
+            stripe.started.swap(0, Ordering::AcqRel);
+        }
+    }
+
+    /// Call with the lock held, and only when open.
+    pub fn close(&self) -> Passed {
+        let take = |counter: &AtomicU64| counter.swap(CLOSED, Ordering::AcqRel) / ONE_CALL;
+        let succeeded = self.stripes.iter().map(|stripe| take(&stripe.succeeded)).sum();
+        let started = self.stripes.iter().map(|stripe| take(&stripe.started)).sum();
+        Passed { started, succeeded }
+    }
+
+    #[inline]
+    fn stripe(&self) -> &Stripe {
+        &self.stripes[thread_number() % STRIPES]
+    }
+}
+
+#[inline]
+fn thread_number() -> usize {
+    use std::sync::atomic::AtomicUsize;
+    static NEXT: AtomicUsize = AtomicUsize::new(0);
+    thread_local!(static NUMBER: usize = NEXT.fetch_add(1, Ordering::Relaxed));
+    NUMBER.with(|number| *number)
+}

@@ -1,0 +1,128 @@
+//! The shared line: a gate for healthy calls, and a lock for the rest.
+
+use std::sync::{Mutex, PoisonError};
+
+use crate::ceiling::Ceiling;
+use crate::gate::Gate;
+use crate::state::State;
+use crate::sync::{AtomicU64, Ordering};
+use crate::{Clock, SettingError, Settings, Snapshot};
+
+/// What all calls to one API share. It decides; it never sleeps or sends.
+///
+/// A driver makes a [`Call`](crate::Call) for each call and carries out its steps.
+#[derive(Debug)]
+pub struct Line {
+    pub(crate) settings: Settings,
+    pub(crate) ceiling: Ceiling,
+    gate: Gate,
+    /// The key that the gate serves. It never changes once the gate has opened.
+    gate_key: AtomicU64,
+    state: Mutex<State>,
+}
+
+impl AsRef<Line> for Line {
+    #[inline]
+    fn as_ref(&self) -> &Self {
+        self
+    }
+}
+
+impl Line {
+    /// A line whose random choices all follow from `seed`.
+    ///
+    /// # Errors
+    /// A setting is unusable.
+    pub fn new(settings: Settings, seed: u64) -> Result<Self, SettingError> {
+        settings.validate()?;
+        Ok(Self {
+            ceiling: Ceiling::new(settings.rate, settings.burst),
+            gate: Gate::closed(),
+            gate_key: AtomicU64::new(0),
+            state: Mutex::new(State::new(&settings, seed)),
+            settings,
+        })
+    }
+
+    /// The settings that the line was made with.
+    pub fn settings(&self) -> &Settings {
+        &self.settings
+    }
+
+    /// The line's totals and present state.
+    pub fn snapshot(&self, clock: &impl Clock) -> Snapshot {
+        self.locked(clock, |state| state.snapshot())
+    }
+
+    /// Refuses every waiting and future call. Running attempts go on, but are not retried.
+    pub fn close(&self, clock: &impl Clock) {
+        self.update(clock, |state| state.is_closed = true);
+    }
+
+    /// Takes an extra concurrency slot for a running attempt, to outlast its verdict, as a
+    /// streamed reply does. Returns false, and takes none, when no limit is in force.
+    pub fn occupy(&self, key: u64, clock: &impl Clock) -> bool {
+        !self.gate.looks_open()
+            && self.locked(clock, |state| {
+                let is_limited = state.max_concurrency.or(state.concurrency.limit()).is_some();
+                if is_limited {
+                    state.occupy(key);
+                }
+                is_limited
+            })
+    }
+
+    /// Frees a slot that [`occupy`](Self::occupy) took.
+    pub fn vacate(&self, key: u64, clock: &impl Clock) {
+        self.update(clock, |state| state.vacate(key));
+    }
+
+    /// Lets a first attempt go without the lock, if the line is healthy.
+    #[inline]
+    pub(crate) fn try_pass(&self, key: u64, clock: &impl Clock) -> bool {
+        // A send taken from the ceiling is lost if the gate then closes, which errs on the safe side.
+        self.serves(key)
+            && (!self.ceiling.is_set() || self.ceiling.take(clock.now()).is_ok())
+            && self.gate.start()
+    }
+
+    /// Records a success without the lock, if the line is healthy.
+    #[inline]
+    pub(crate) fn try_succeed(&self, key: u64) -> bool {
+        self.serves(key) && self.gate.succeed()
+    }
+
+    #[inline]
+    fn serves(&self, key: u64) -> bool {
+        self.gate.looks_open() && self.gate_key.load(Ordering::Relaxed) == key
+    }
+
+    /// Changes the state, then lets through whatever the change allows.
+    pub(crate) fn update<T>(&self, clock: &impl Clock, change: impl FnOnce(&mut State) -> T) -> T {
+        self.locked(clock, |state| {
+            let result = change(state);
+            state.dispatch(&self.ceiling, None);
+            result
+        })
+    }
+
+    /// Runs `work` on a state that counts everything that passed the gate.
+    pub(crate) fn locked<T>(&self, clock: &impl Clock, work: impl FnOnce(&mut State) -> T) -> T {
+        let now = clock.now();
+        let mut state = self.state.lock().unwrap_or_else(PoisonError::into_inner);
+        state.now = state.now.max(now);
+        if std::mem::take(&mut state.gate_is_open) {
+            state.count_passed(self.gate.close());
+        }
+        let result = work(&mut state);
+        if let Some(key) = state.healthy_key() {
+            self.gate_key.store(key, Ordering::Relaxed);
+            self.gate.open();
+            state.gate_is_open = true;
+        }
+        let to_wake = std::mem::take(&mut state.queue.to_wake);
+        drop(state);
+        to_wake.into_iter().for_each(std::task::Waker::wake);
+        result
+    }
+}

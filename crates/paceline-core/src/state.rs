@@ -1,0 +1,267 @@
+//! Everything behind a line's lock, and the choice of which call goes next.
+
+use fastrand::Rng;
+
+use crate::breaker::{Breaker, Evidence};
+use crate::bucket::Bucket;
+use crate::budget::Budget;
+use crate::ceiling::Ceiling;
+use crate::concurrency::{Concurrency, Load};
+use crate::gate::Passed;
+use crate::gave_up::Refusal;
+use crate::lanes::Lanes;
+use crate::queue::{Queue, Rank};
+use crate::ticket::Ticket;
+use crate::{Class, Moment, Profile, Reason, Settings, Snapshot, Stall, StallCause, Verdict};
+
+/// One attempt's result, with what its call knows about it.
+pub(crate) struct Report<'a> {
+    pub key: u64,
+    pub cost: u64,
+    pub ticket: &'a Ticket,
+    pub verdict: &'a Verdict,
+    pub evidence: Evidence,
+    /// The share of its timeout that the attempt used.
+    pub timeout_used: f64,
+}
+
+#[derive(Debug)]
+pub(crate) struct State {
+    /// Never goes back, whatever the clock does.
+    pub now: Moment,
+    pub gate_is_open: bool,
+    pub is_closed: bool,
+    pub rng: Rng,
+    pub lanes: Lanes,
+    pub queue: Queue,
+    pub breaker: Breaker,
+    pub budget: Budget,
+    pub concurrency: Concurrency,
+    pub cost_ceiling: Option<Bucket>,
+    pub max_concurrency: Option<u64>,
+    /// The counters; the other fields are filled in by `snapshot`.
+    pub totals: Snapshot,
+    pub last_success: Moment,
+    /// The number of the latest send known to have succeeded.
+    pub newest_success: u64,
+    arrivals: u64,
+    fails_fast: bool,
+}
+
+impl State {
+    pub fn new(settings: &Settings, seed: u64) -> Self {
+        Self {
+            now: Moment::ZERO,
+            gate_is_open: false,
+            is_closed: false,
+            rng: Rng::with_seed(seed),
+            lanes: Lanes::default(),
+            queue: Queue::default(),
+            breaker: Breaker::default(),
+            budget: Budget::new(),
+            concurrency: Concurrency::default(),
+            cost_ceiling: settings
+                .cost_rate
+                .map(|rate| Bucket::full(rate.count, rate.as_per_second())),
+            max_concurrency: settings.max_concurrency.map(u64::from),
+            totals: Snapshot::default(),
+            last_success: Moment::ZERO,
+            newest_success: 0,
+            arrivals: 0,
+            fails_fast: settings.profile == Profile::Standard,
+        }
+    }
+
+    /// The key whose calls may skip the lock, if nothing needs to see them one by one.
+    pub fn healthy_key(&self) -> Option<u64> {
+        let is_healthy = self.newest_success > 0
+            && !self.is_closed
+            && self.queue.is_empty()
+            && self.totals.sleeping == 0
+            && self.max_concurrency.is_none()
+            && self.cost_ceiling.is_none()
+            && self.breaker.is_healthy()
+            && self.concurrency.is_healthy()
+            && self.lanes.home.is_healthy();
+        self.lanes.sole_key().filter(|_| is_healthy)
+    }
+
+    pub fn count_passed(&mut self, passed: Passed) {
+        let totals = &mut self.totals;
+        totals.calls += passed.started;
+        totals.attempts += passed.started;
+        totals.in_flight = (totals.in_flight + passed.started).saturating_sub(passed.succeeded);
+        self.lanes.home.count_passed(passed, self.now);
+        if passed.succeeded > 0 {
+            self.budget.deposit(passed.succeeded, self.now);
+            self.last_success = self.now;
+            self.newest_success = totals.attempts;
+        }
+    }
+
+    pub fn new_rank(&mut self, priority: u8, queued_from_start: bool) -> Rank {
+        self.arrivals += 1;
+        Rank { priority, queued_from_start, arrival: self.arrivals }
+    }
+
+    /// Why every call is being turned away, if it is.
+    pub fn blanket_refusal(&self) -> Option<Refusal> {
+        if self.is_closed {
+            return Some(Reason::Closed.into());
+        }
+        let probe =
+            self.breaker.next_probe().filter(|&probe| self.fails_fast && probe > self.now)?;
+        Some(Refusal { reason: Reason::BreakerOpen, retry_after: Some(probe - self.now) })
+    }
+
+    /// Pays for a retry after a failure, or says when it can.
+    pub fn fund_retry(&mut self) -> Result<(), Moment> {
+        if self.breaker.is_rationing() { Ok(()) } else { self.budget.withdraw(self.now) }
+    }
+
+    /// Takes from every limit that all keys share, or from none and says when to try again.
+    /// The call's lane must be ready.
+    pub fn try_send(&mut self, key: u64, cost: u64, ceiling: &Ceiling) -> Result<Ticket, Moment> {
+        let (now, in_flight) = (self.now, self.totals.in_flight);
+        // A probe must get through even when hung attempts fill the learned limit.
+        let learned = self.concurrency.limit().filter(|_| self.breaker.next_probe().is_none());
+        if [self.max_concurrency, learned].into_iter().flatten().any(|limit| in_flight >= limit) {
+            return Err(Moment::NEVER);
+        }
+        let affordable = self.cost_ceiling.map(|bucket| bucket.ready_at(cost as f64));
+        let ready = affordable.max(self.breaker.next_probe()).unwrap_or_default();
+        let ready = ready.max(self.breaker.ramp_ready_at(in_flight));
+        if ready > now {
+            return Err(ready);
+        }
+        ceiling.take(now)?;
+        if let Some(bucket) = &mut self.cost_ceiling {
+            bucket.take(cost as f64, now);
+        }
+        self.totals.attempts += 1;
+        self.totals.in_flight += 1;
+        let mut ticket =
+            Ticket { number: self.totals.attempts, sent_at: Some(now), ..Ticket::default() };
+        self.breaker.on_send(&mut ticket, now);
+        self.lanes.get(key).on_send(&mut ticket, cost, now);
+        Ok(ticket)
+    }
+
+    /// Answers every waiter that can be answered, and arranges to be called when the next can.
+    pub fn dispatch(&mut self, ceiling: &Ceiling, polling: Option<Rank>) {
+        let now = self.now;
+        let mut due = Moment::NEVER;
+        while let Some(rank) = self.queue.first_unfunded() {
+            if let Err(funded) = self.fund_retry() {
+                due = funded;
+                break;
+            }
+            self.queue.fund(rank, &mut self.lanes, now);
+        }
+        while let Some((rank, key, cost)) = self.queue.next_ready(&mut self.lanes, now) {
+            if self.is_closed {
+                break;
+            }
+            match self.try_send(key, cost, ceiling) {
+                Ok(ticket) => self.queue.answer(rank, Ok(ticket), &mut self.lanes, now),
+                Err(ready) => {
+                    due = due.min(ready);
+                    break;
+                }
+            }
+        }
+        if let Some(refusal) = self.blanket_refusal() {
+            while let Some(rank) = self.queue.least_urgent() {
+                self.queue.answer(rank, Err(refusal), &mut self.lanes, now);
+            }
+        }
+        self.queue.set_alarm(due.min(self.queue.next_lane_due()), polling, now);
+    }
+
+    pub fn occupy(&mut self, key: u64) {
+        self.totals.in_flight += 1;
+        self.lanes.get(key).in_flight += 1;
+    }
+
+    pub fn vacate(&mut self, key: u64) {
+        self.totals.in_flight = self.totals.in_flight.saturating_sub(1);
+        let lane = self.lanes.get(key);
+        lane.in_flight = lane.in_flight.saturating_sub(1);
+        self.queue.refile(key, lane, self.now);
+    }
+
+    /// An attempt was dropped before it had a result.
+    pub fn abandon(&mut self, key: u64, ticket: &Ticket) {
+        self.vacate(key);
+        self.breaker.on_neutral(ticket, self.now);
+    }
+
+    pub fn learn(&mut self, report: &Report<'_>) {
+        let Report { key, cost, ticket, verdict, evidence, timeout_used } = *report;
+        let (now, class) = (self.now, verdict.class);
+        let load = match class {
+            Class::Success => Some(Load::Carried { timeout_used }),
+            Class::Overloaded | Class::TimedOut => Some(Load::TooMuch),
+            _ => None,
+        };
+        if let Some(load) = load.filter(|_| self.breaker.next_probe().is_none()) {
+            self.concurrency.on_result(ticket, load, self.totals.in_flight, self.totals.attempts);
+        }
+        self.vacate(key);
+        if class == Class::Success {
+            self.last_success = now;
+            self.newest_success = self.newest_success.max(ticket.number);
+            self.budget.deposit(1, now);
+            self.breaker.on_success(ticket, now);
+        } else if class.is_failure() {
+            let in_flight = self.totals.in_flight;
+            self.breaker.on_failure(ticket, class, evidence, in_flight, now, &mut self.rng);
+            if self.breaker.next_probe().is_some() && class != Class::TimedOut {
+                // An outage says nothing about capacity.
+                self.concurrency = Concurrency::default();
+            }
+        } else {
+            self.breaker.on_neutral(ticket, now);
+        }
+
+        let lane = self.lanes.get(key);
+        lane.on_reply(ticket, cost, verdict, evidence != Evidence::None, now);
+        if lane.held_until(now).is_some_and(|until| until > lane.first_give_up) {
+            lane.first_give_up = Moment::NEVER;
+            self.queue.wake_lane(lane);
+        }
+        self.queue.refile(key, lane, now);
+    }
+
+    pub fn snapshot(&self) -> Snapshot {
+        let now = self.now;
+        Snapshot {
+            queued: self.queue.len(),
+            rate: self.lanes.iter().filter_map(|lane| lane.rate(now)).reduce(|a, b| a + b),
+            concurrency: self.concurrency.limit(),
+            budget: self.budget.balance(now),
+            breaker: self.breaker.state(),
+            stall: self.stall(),
+            ..self.totals
+        }
+    }
+
+    fn stall(&self) -> Option<Stall> {
+        let now = self.now;
+        if let Some(probe) = self.breaker.next_probe() {
+            return Some(Stall { cause: StallCause::BreakerOpen, remaining: Some(probe - now) });
+        }
+        let stalls =
+            self.lanes.iter().filter_map(|lane| lane.stall(self.queue.next_cost(lane), now));
+        stalls.max_by_key(|stall| stall.remaining).or_else(|| {
+            let cause = if self.queue.first_unfunded().is_some() {
+                StallCause::Budget
+            } else if self.breaker.is_suspect() && self.totals.sleeping > 0 {
+                StallCause::Failing
+            } else {
+                return None;
+            };
+            Some(Stall { cause, remaining: None })
+        })
+    }
+}

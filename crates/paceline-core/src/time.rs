@@ -1,0 +1,69 @@
+//! Time as the core sees it: whatever its driver says.
+
+use std::ops::{Add, Sub};
+use std::time::Duration;
+
+/// A point in time, counted from an origin that the driver chooses. All arithmetic saturates.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Moment(pub(crate) u64);
+
+impl Moment {
+    /// The origin.
+    pub const ZERO: Self = Self(0);
+    /// Later than anything that will happen.
+    pub const NEVER: Self = Self(u64::MAX);
+
+    /// Seconds since `earlier`, or zero if that is later.
+    pub fn secs_since(self, earlier: Self) -> f64 {
+        self.0.saturating_sub(earlier.0) as f64 / 1e9
+    }
+
+    /// This moment plus `secs`, rounded up so that a wait never ends early.
+    #[must_use]
+    pub fn plus_secs(self, secs: f64) -> Self {
+        Self(self.0.saturating_add((secs * 1e9).ceil() as u64))
+    }
+}
+
+impl Add<Duration> for Moment {
+    type Output = Self;
+
+    #[inline]
+    fn add(self, span: Duration) -> Self {
+        Self(self.0.saturating_add(u64::try_from(span.as_nanos()).unwrap_or(u64::MAX)))
+    }
+}
+
+impl Sub for Moment {
+    type Output = Duration;
+
+    #[inline]
+    fn sub(self, earlier: Self) -> Duration {
+        Duration::from_nanos(self.0.saturating_sub(earlier.0))
+    }
+}
+
+/// A source of time, read only when a decision needs it. A [`Moment`] is a clock that stands still.
+pub trait Clock {
+    /// The present.
+    fn now(&self) -> Moment;
+}
+
+impl Clock for Moment {
+    #[inline]
+    fn now(&self) -> Moment {
+        *self
+    }
+}
+
+impl<C: Clock> Clock for &C {
+    #[inline]
+    fn now(&self) -> Moment {
+        C::now(self)
+    }
+}
+
+/// A span of `secs`, saturating at both ends.
+pub(crate) fn span(secs: f64) -> Duration {
+    Duration::try_from_secs_f64(secs.max(0.0)).unwrap_or(Duration::MAX)
+}

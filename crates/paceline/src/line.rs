@@ -1,0 +1,92 @@
+//! The handle that all callers of one API share.
+
+use std::sync::Arc;
+
+use paceline_core::{Clock, Moment, SettingError, Settings, Snapshot};
+
+use crate::clock::LineClock;
+
+/// The shared line for calls to one API. Clones are cheap, and are the same line.
+#[derive(Clone, Debug)]
+pub struct Line {
+    pub(crate) shared: Arc<Shared>,
+}
+
+#[derive(Debug)]
+pub(crate) struct Shared {
+    core: paceline_core::Line,
+    pub clock: LineClock,
+}
+
+impl AsRef<paceline_core::Line> for Shared {
+    #[inline]
+    fn as_ref(&self) -> &paceline_core::Line {
+        &self.core
+    }
+}
+
+impl Clock for Shared {
+    #[inline]
+    fn now(&self) -> Moment {
+        self.clock.now()
+    }
+}
+
+impl Default for Line {
+    fn default() -> Self {
+        Self::new(Settings::default()).expect("the default settings are valid")
+    }
+}
+
+impl Line {
+    /// A line with these settings.
+    ///
+    /// # Errors
+    /// A setting is unusable; the error names it.
+    pub fn new(settings: Settings) -> Result<Self, SettingError> {
+        let core = paceline_core::Line::new(settings, fresh_seed())?;
+        Ok(Self { shared: Arc::new(Shared { core, clock: LineClock::new() }) })
+    }
+
+    /// The settings that the line was made with.
+    pub fn settings(&self) -> &Settings {
+        self.shared.core.settings()
+    }
+
+    /// The line's totals and present state.
+    pub fn snapshot(&self) -> Snapshot {
+        self.shared.core.snapshot(&*self.shared)
+    }
+
+    /// Refuses every waiting and future call. Running attempts go on, but are not retried.
+    pub fn close(&self) {
+        self.shared.core.close(&*self.shared);
+    }
+
+    /// Keeps a running attempt's concurrency slot beyond its verdict, if a limit is in force.
+    #[cfg(feature = "tower")]
+    pub(crate) fn occupy(&self, key: u64) -> Option<Slot> {
+        self.shared.core.occupy(key, &*self.shared).then(|| Slot { line: self.clone(), key })
+    }
+}
+
+/// A concurrency slot, freed when dropped.
+#[cfg(feature = "tower")]
+#[derive(Debug)]
+pub(crate) struct Slot {
+    line: Line,
+    key: u64,
+}
+
+#[cfg(feature = "tower")]
+impl Drop for Slot {
+    fn drop(&mut self) {
+        self.line.shared.core.vacate(self.key, &*self.line.shared);
+    }
+}
+
+/// Seeded by the operating system, so that processes started together do not retry in step.
+fn fresh_seed() -> u64 {
+    use std::hash::{BuildHasher, RandomState};
+    RandomState::new().hash_one(())
+}
