@@ -1,1 +1,42 @@
-//! Reads HTTP replies.
+//! Reads HTTP replies: can trying again help, might the request have run, and
+//! should everyone slow down. Pure functions, with no I/O and no clock of their own.
+//!
+//! ```
+//! use http::{HeaderMap, StatusCode};
+//! use paceline_core::Class;
+//! use paceline_http::{Provider, Reply};
+//! use std::time::{Duration, SystemTime};
+//!
+//! let mut headers = HeaderMap::new();
+//! headers.insert("retry-after", "1.5".parse()?);
+//! let status = StatusCode::TOO_MANY_REQUESTS;
+//! let reply = Reply { status, headers: &headers, body: b"", keyed: false };
+//!
+//! let verdict = Provider::Generic.read(&reply, SystemTime::now).verdict;
+//! assert_eq!(verdict.class, Class::RateLimited);
+//! assert_eq!(verdict.wait, Some(Duration::from_millis(1500)));
+//! # Ok::<(), http::header::InvalidHeaderValue>(())
+//! ```
+
+mod classify;
+mod credential;
+mod decode;
+mod error_body;
+mod events;
+mod fields;
+mod hidden;
+mod json;
+mod provider;
+mod quota;
+mod read;
+mod repeat;
+mod time;
+mod vendors;
+mod wait;
+
+pub use credential::credential_key;
+pub use decode::BODY_LIMIT;
+pub use events::has_first_event;
+pub use hidden::Peek;
+pub use provider::{Provider, UnknownProvider};
+pub use read::{Reading, Reply};

@@ -1,0 +1,98 @@
+//! Tells callers apart by their credentials, without keeping any.
+
+use http::{HeaderMap, Uri};
+use xxhash_rust::xxh3::xxh3_64;
+
+/// A hash of a request's credentials, the same in every process; 0 when it has none.
+///
+/// Of a signed request only the key id counts, since the signature changes with every call.
+///
+/// ```
+/// # use http::{HeaderMap, Uri};
+/// # use paceline_http::credential_key;
+/// let key = |uri| credential_key(&Uri::from_static(uri), &HeaderMap::new());
+/// assert_eq!(key("/a?key=one"), key("/b?alt=sse&key=one"));
+/// assert_ne!(key("/a?key=one"), key("/a?key=two"));
+/// assert_eq!(key("/a"), 0);
+/// ```
+pub fn credential_key(uri: &Uri, headers: &HeaderMap) -> u64 {
+    let mut key = Key(0);
+    for (name, value) in headers {
+        let text = || value.to_str().unwrap_or_default();
+        match name.as_str() {
+            "authorization" => match value.to_str() {
+                Ok(text) => key.add_authorization(text),
+                Err(_) => key.add(value),
+            },
+            "signature" | "signature-input" => key.add_parameters(text(), &["keyid"]),
+            "x-api-key"
+            | "api-key"
+            | "apikey"
+            | "x-api-token"
+            | "x-auth-token"
+            | "x-goog-api-key"
+            | "x-shopify-access-token"
+            | "ocp-apim-subscription-key"
+            | "private-token" => key.add(value),
+            _ => {}
+        }
+    }
+    for (name, value) in
+        uri.query().unwrap_or_default().split('&').filter_map(|p| p.split_once('='))
+    {
+        match name {
+            "X-Amz-Credential" | "X-Goog-Credential" => key.add(before_scope(value)),
+            "key" | "api_key" | "api-key" | "apikey" | "apiKey" | "access_token"
+            | "AWSAccessKeyId" | "oauth_consumer_key" | "oauth_token" => key.add(value),
+            _ => {}
+        }
+    }
+    key.0
+}
+
+/// A sum of hashes, so that the order of headers and parameters does not matter.
+struct Key(u64);
+
+impl Key {
+    fn add(&mut self, credential: impl AsRef<[u8]>) {
+        let credential = credential.as_ref();
+        if !credential.is_empty() {
+            self.0 = self.0.wrapping_add(xxh3_64(credential));
+        }
+    }
+
+    fn add_authorization(&mut self, value: &str) {
+        let (scheme, rest) = value.split_once(' ').unwrap_or(("", value));
+        let is = |names: &[&str]| names.iter().any(|name| scheme.eq_ignore_ascii_case(name));
+        if is(&["Bearer", "Basic", "token"]) {
+            return self.add(rest.trim());
+        }
+        let before = self.0;
+        if let Some((_, credential)) = rest.split_once("Credential=") {
+            self.add(before_scope(credential));
+        } else if is(&["OAuth"]) {
+            self.add_parameters(rest, &["oauth_consumer_key", "oauth_token"]);
+        } else if is(&["Signature", "Hawk", "Digest"]) {
+            self.add_parameters(rest, &["keyid", "id", "username"]);
+        } else if is(&["AWS", "SharedKey", "SharedKeyLite"]) {
+            self.add(rest.split_once(':').map_or(rest, |(id, _)| id));
+        }
+        if self.0 == before {
+            self.add(rest.trim());
+        }
+    }
+
+    fn add_parameters(&mut self, text: &str, names: &[&str]) {
+        for (name, value) in text.split([',', ';']).filter_map(|pair| pair.split_once('=')) {
+            if names.iter().any(|wanted| name.trim().eq_ignore_ascii_case(wanted)) {
+                self.add(value.trim().trim_matches('"'));
+            }
+        }
+    }
+}
+
+/// The key id in `id/date/region/service`, whose slashes a query may escape.
+fn before_scope(credential: &str) -> &str {
+    let id = credential.split(['/', ',', '&']).next().unwrap_or(credential);
+    id.split_once("%2F").or(id.split_once("%2f")).map_or(id, |(id, _)| id)
+}

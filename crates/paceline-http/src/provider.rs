@@ -1,0 +1,90 @@
+//! Naming and choosing a preset.
+
+use std::fmt;
+use std::str::FromStr;
+
+use crate::vendors::{self, Preset};
+
+/// A preset for one family of APIs.
+///
+/// Headers and error statuses read the same under every preset. A preset adds where errors hide
+/// in a 2xx reply, which POSTs are safe to repeat, and whether idempotency keys are honoured.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub enum Provider {
+    /// Any HTTP API.
+    #[default]
+    Generic,
+    /// OpenAI, and compatible servers such as Azure OpenAI, Groq and OpenRouter.
+    OpenAi,
+    /// Anthropic.
+    Anthropic,
+    /// Google's Gemini API and Vertex AI.
+    Gemini,
+    /// GitHub's REST and GraphQL APIs.
+    GitHub,
+    /// Stripe.
+    Stripe,
+}
+
+impl Provider {
+    const ALL: [Self; 6] =
+        [Self::Generic, Self::OpenAi, Self::Anthropic, Self::Gemini, Self::GitHub, Self::Stripe];
+
+    /// The preset for a host name, which may carry a port.
+    ///
+    /// ```
+    /// # use paceline_http::Provider;
+    /// assert_eq!(Provider::for_host("acme.openai.azure.com"), Provider::OpenAi);
+    /// assert_eq!(Provider::for_host("notopenrouter.ai"), Provider::Generic);
+    /// ```
+    pub fn for_host(host: &str) -> Self {
+        let host = host.split(':').next().unwrap_or(host).trim_end_matches('.').as_bytes();
+        let is_under = |domain: &&str| {
+            let Some(start) = host.len().checked_sub(domain.len()) else { return false };
+            // A leading hyphen stands for a region inside the first label.
+            let on_boundary = start == 0 || host[start - 1] == b'.' || domain.starts_with('-');
+            on_boundary && host[start..].eq_ignore_ascii_case(domain.as_bytes())
+        };
+        Self::ALL.into_iter().find(|p| p.preset().hosts.iter().any(is_under)).unwrap_or_default()
+    }
+
+    pub(crate) const fn preset(self) -> &'static Preset {
+        match self {
+            Self::Generic => &vendors::GENERIC,
+            Self::OpenAi => &vendors::OPENAI,
+            Self::Anthropic => &vendors::ANTHROPIC,
+            Self::Gemini => &vendors::GEMINI,
+            Self::GitHub => &vendors::GITHUB,
+            Self::Stripe => &vendors::STRIPE,
+        }
+    }
+}
+
+impl fmt::Display for Provider {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(self.preset().name)
+    }
+}
+
+impl FromStr for Provider {
+    type Err = UnknownProvider;
+
+    fn from_str(name: &str) -> Result<Self, UnknownProvider> {
+        let is_named = |provider: &Self| provider.preset().name.eq_ignore_ascii_case(name);
+        Self::ALL.into_iter().find(is_named).ok_or(UnknownProvider)
+    }
+}
+
+/// A name that is not a [`Provider`]. Its message lists the valid names.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct UnknownProvider;
+
+impl fmt::Display for UnknownProvider {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let names = Provider::ALL.map(|provider| provider.preset().name);
+        write!(f, "unknown provider; use one of {}", names.join(", "))
+    }
+}
+
+impl std::error::Error for UnknownProvider {}
