@@ -1,0 +1,53 @@
+//! Pacing and safe retries for any [tower](https://docs.rs/tower) HTTP client.
+//!
+//! ```no_run
+//! use bytes::Bytes;
+//! use http_body_util::Empty;
+//! use hyper_util::{client::legacy::Client, rt::TokioExecutor};
+//! use paceline::{Line, http::PaceLayer};
+//! use tower::{ServiceBuilder, ServiceExt};
+//!
+//! # async fn example() -> Result<(), Box<dyn std::error::Error>> {
+//! let client = ServiceBuilder::new()
+//!     .layer(PaceLayer::new(Line::default()))
+//!     .service(Client::builder(TokioExecutor::new()).build_http());
+//!
+//! let request = http::Request::get("http://localhost:8080/models").body(Empty::<Bytes>::new())?;
+//! let response = client.oneshot(request).await?;
+//! # Ok(())
+//! # }
+//! ```
+//!
+//! # What is sent again
+//!
+//! A request that was refused for rate, or that never left, is always safe to send again. One
+//! that may have run is sent again only if its method is idempotent, it has an
+//! `Idempotency-Key`, or the [`Provider`] or its [`RequestOptions`] declare it repeatable.
+//! Nothing is retried once the response has been returned.
+//!
+//! A request body streams through and is kept for replay, up to 32 MiB a request and 256 MiB for
+//! the process. Past either bound it is still sent, but only once.
+//!
+//! # What comes back
+//!
+//! If the last attempt had a response, that response is returned as it was sent, whatever its
+//! status, with an [`Outcome`] in its extensions unless the call simply went through. Otherwise
+//! the call ends with an [`Error`].
+
+mod error;
+mod exchange;
+mod layer;
+mod options;
+mod recording;
+mod replay;
+mod response;
+mod transport;
+
+pub use error::{Error, ErrorKind, Outcome};
+pub use layer::{Pace, PaceLayer};
+pub use options::RequestOptions;
+pub use paceline_http::Provider;
+pub use replay::RequestBody;
+pub use response::ResponseBody;
+
+type BoxError = Box<dyn std::error::Error + Send + Sync>;

@@ -1,0 +1,103 @@
+//! What one request asks of the line.
+
+use std::time::Duration;
+
+use http::header::{HOST, HeaderName};
+use http::request::Parts;
+use http::{HeaderMap, uri::Scheme};
+use paceline_core::CallOptions;
+use sfv::{Dictionary, ListEntry, Parser};
+use xxhash_rust::xxh3::xxh3_64_with_seed;
+
+static PRIORITY: HeaderName = HeaderName::from_static("priority");
+
+/// The last of RFC 9218's urgencies, which start at 0.
+const LEAST_URGENT: u8 = 7;
+
+/// Settings for one request, given as an extension. What is left out follows the line.
+///
+/// ```
+/// use paceline::http::RequestOptions;
+///
+/// let request = http::Request::post("https://api.example.com/search")
+///     .extension(RequestOptions { repeatable: Some(true), ..RequestOptions::default() })
+///     .body(());
+/// ```
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct RequestOptions {
+    /// From 0, served first, to 7. By default the `u` of the `Priority` header, or else 3.
+    pub priority: Option<u8>,
+    /// What the call takes from a quota that counts cost, such as tokens.
+    pub cost: Option<u64>,
+    /// The most time to spend queueing and sleeping.
+    pub max_wait: Option<Duration>,
+    /// How long the caller will listen, from the call's start. It limits waiting, and never cuts
+    /// a running attempt short.
+    pub send_within: Option<Duration>,
+    /// Whether the request may be sent again after it may have run. This overrules its method,
+    /// its key and the provider.
+    pub repeatable: Option<bool>,
+    /// Whether to add an `Idempotency-Key` where there is none. Say yes only if the server
+    /// honours keys, since a key makes the request repeatable. By default the provider decides.
+    pub generate_key: Option<bool>,
+}
+
+impl RequestOptions {
+    pub(super) fn for_line(&self, head: &Parts) -> CallOptions {
+        let mut options = CallOptions { key: lane_key(head), ..CallOptions::default() };
+        if let Some(priority) = self.priority.or_else(|| urgency(&head.headers)) {
+            options.priority = priority.min(LEAST_URGENT);
+        }
+        if let Some(cost) = self.cost {
+            options.cost = cost;
+            options.cost_is_declared = true;
+        }
+        options.max_wait = self.max_wait;
+        options.send_within = self.send_within;
+        options
+    }
+}
+
+/// RFC 9218 has a value that is malformed or out of range ignored.
+fn urgency(headers: &HeaderMap) -> Option<u8> {
+    headers.get_all(&PRIORITY).iter().rev().find_map(|field| {
+        let field: Dictionary = Parser::new(field).parse().ok()?;
+        let ListEntry::Item(item) = field.get("u")? else { return None };
+        let urgency = u8::try_from(i64::from(item.bare_item.as_integer()?)).ok()?;
+        (urgency <= LEAST_URGENT).then_some(urgency)
+    })
+}
+
+/// One lane for each origin and credential.
+fn lane_key(head: &Parts) -> u64 {
+    let authority = match head.uri.authority() {
+        Some(authority) => authority.as_str().as_bytes(),
+        None => head.headers.get(HOST).map_or(&[][..], |host| host.as_bytes()),
+    };
+    let is_secure = head.uri.scheme() == Some(&Scheme::HTTPS);
+    let credential = paceline_http::credential_key(&head.uri, &head.headers);
+    xxh3_64_with_seed(authority, credential ^ u64::from(is_secure))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn priority_header_is_read_and_junk_is_ignored() {
+        let cases = [
+            ("u=0", Some(0)),
+            ("i, u=7", Some(7)),
+            ("u=8", None),
+            ("u=-1", None),
+            ("u=1.5", None),
+            ("u=(1)", None),
+            ("high!", None),
+            ("", None),
+        ];
+        for (field, expected) in cases {
+            let headers = HeaderMap::from_iter([(PRIORITY.clone(), field.parse().unwrap())]);
+            assert_eq!(urgency(&headers), expected, "{field}");
+        }
+    }
+}

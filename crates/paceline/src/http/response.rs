@@ -1,0 +1,131 @@
+//! A response body whose start can be read without taking it from the caller.
+
+use std::collections::VecDeque;
+use std::fmt;
+use std::future::poll_fn;
+use std::pin::Pin;
+use std::task::{Context, Poll, ready};
+use std::time::Duration;
+
+use bytes::Bytes;
+use http_body::{Body, Frame, SizeHint};
+use paceline_http::BODY_LIMIT;
+
+use crate::line::Slot;
+
+/// The body that the caller receives: every byte, trailer and error, as the server sent them.
+///
+/// Under a concurrency limit it holds the call's slot until it ends or is dropped.
+pub struct ResponseBody<R: Body> {
+    peeked: VecDeque<Result<Frame<Bytes>, R::Error>>,
+    /// `None` once it has ended or failed.
+    rest: Option<R>,
+    slot: Option<Slot>,
+}
+
+impl<R: Body<Data = Bytes> + Unpin> ResponseBody<R> {
+    pub(super) fn new(body: R) -> Self {
+        Self { peeked: VecDeque::new(), rest: Some(body), slot: None }
+    }
+
+    /// Returns the start of the body: up to [`BODY_LIMIT`] bytes, or as many as are enough, or
+    /// as many as came in time.
+    pub(super) async fn peek(&mut self, patience: Duration, is_enough: fn(&[u8]) -> bool) -> Bytes {
+        let mut start = Vec::new();
+        let read = async {
+            while start.len() < BODY_LIMIT && self.peeked.is_empty() && !is_enough(&start) {
+                match poll_fn(|cx| self.poll_rest(cx)).await.map(|next| next.map(Frame::into_data))
+                {
+                    Some(Ok(Ok(mut chunk))) => {
+                        let room = BODY_LIMIT - start.len();
+                        start.extend_from_slice(&chunk.split_to(room.min(chunk.len())));
+                        self.peeked.extend((!chunk.is_empty()).then(|| Ok(Frame::data(chunk))));
+                    }
+                    Some(Ok(Err(trailers))) => self.peeked.push_back(Ok(trailers)),
+                    Some(Err(error)) => self.peeked.push_back(Err(error)),
+                    None => break,
+                }
+            }
+        };
+        // A body that stalls is judged on what has come.
+        let _ = tokio::time::timeout(patience, read).await;
+
+        let start = Bytes::from(start);
+        if !start.is_empty() {
+            self.peeked.push_front(Ok(Frame::data(start.clone())));
+        }
+        start
+    }
+
+    /// Whether peeking ran into an error.
+    pub(super) fn is_broken(&self) -> bool {
+        matches!(self.peeked.back(), Some(Err(_)))
+    }
+
+    /// Keeps a concurrency slot if the server has more to send.
+    pub(super) fn occupy(&mut self, slot: impl FnOnce() -> Option<Slot>) {
+        if !self.has_arrived() {
+            self.slot = slot();
+        }
+    }
+
+    fn has_arrived(&self) -> bool {
+        self.rest.as_ref().is_none_or(R::is_end_stream)
+    }
+
+    fn poll_rest(&mut self, cx: &mut Context<'_>) -> Poll<Option<Result<Frame<Bytes>, R::Error>>> {
+        let Some(rest) = &mut self.rest else { return Poll::Ready(None) };
+        let next = ready!(Pin::new(&mut *rest).poll_frame(cx));
+        if !matches!(&next, Some(Ok(frame)) if frame.is_data()) || rest.is_end_stream() {
+            self.rest = None;
+            self.slot = None;
+        }
+        Poll::Ready(next)
+    }
+}
+
+impl<R: Body<Data = Bytes> + Unpin> Body for ResponseBody<R> {
+    type Data = Bytes;
+    type Error = R::Error;
+
+    fn poll_frame(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+    ) -> Poll<Option<Result<Frame<Bytes>, R::Error>>> {
+        match self.peeked.pop_front() {
+            Some(next) => Poll::Ready(Some(next)),
+            None => self.poll_rest(cx),
+        }
+    }
+
+    fn is_end_stream(&self) -> bool {
+        self.peeked.is_empty() && self.has_arrived()
+    }
+
+    fn size_hint(&self) -> SizeHint {
+        let mut peeked = 0;
+        for next in &self.peeked {
+            match next.as_ref().ok().and_then(Frame::data_ref) {
+                Some(chunk) => peeked += chunk.len() as u64,
+                // With an exact size, a server would end the message before the error or trailers.
+                None => return SizeHint::new(),
+            }
+        }
+        let rest = self.rest.as_ref().map_or(SizeHint::with_exact(0), R::size_hint);
+        let mut size = SizeHint::new();
+        size.set_lower(rest.lower().saturating_add(peeked));
+        if let Some(upper) = rest.upper() {
+            size.set_upper(upper.saturating_add(peeked));
+        }
+        size
+    }
+}
+
+// A peeked error is only ever moved.
+impl<R: Body + Unpin> Unpin for ResponseBody<R> {}
+
+impl<R: Body> fmt::Debug for ResponseBody<R> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("ResponseBody").finish_non_exhaustive()
+    }
+}

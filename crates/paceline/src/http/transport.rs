@@ -1,0 +1,89 @@
+//! Sorts transport errors by type: can trying again help, and might the request have run?
+
+use std::error::Error as StdError;
+use std::{io, iter};
+
+use http::Uri;
+use hyper_util::client::legacy::Error as ClientError;
+use paceline_core::{Class, Verdict};
+use rustls::AlertDescription as Alert;
+
+use super::{Error, ErrorKind};
+
+type Cause<'a> = &'a (dyn StdError + 'static);
+
+/// Ends the walk along a chain of causes that loops. Real chains have about five.
+const MAX_CAUSES: usize = 32;
+
+/// Only proof counts: an error that is not recognised may have come after the request ran.
+pub(super) fn sort(error: Cause<'_>, uri: &Uri) -> (ErrorKind, Verdict) {
+    let mut sorted = (ErrorKind::Broken, Verdict::new(Class::Transient));
+    for cause in iter::successors(Some(error), |cause| beneath(*cause)).take(MAX_CAUSES) {
+        if let Some(inner) = cause.downcast_ref::<Error>() {
+            // Another line owns the retries, and its last error says nothing of earlier attempts.
+            let mut verdict = Verdict::new(Class::Permanent);
+            verdict.may_have_run = inner.outcome().may_have_run;
+            return (inner.kind(), verdict);
+        } else if is_bad_certificate(cause) {
+            return (ErrorKind::Certificate, Verdict::new(Class::Permanent).never_ran());
+        } else if cause.is::<ClientError>() && cause.source().is_none() && uri.host().is_none() {
+            // The client had nowhere to connect to, which no server is to blame for.
+            return (ErrorKind::Connect, Verdict::new(Class::Permanent).never_ran());
+        } else if is_failed_connect(cause) {
+            // The walk goes on, since a certificate may be why.
+            sorted = (ErrorKind::Connect, Verdict::new(Class::Unreachable).never_ran());
+        } else if is_unprocessed(cause) {
+            sorted.1 = sorted.1.never_ran();
+        } else if cause.downcast_ref().is_some_and(hyper::Error::is_user) {
+            // What lies beneath is a body's error, which may be about some other connection.
+            break;
+        }
+    }
+    sorted
+}
+
+/// `io::Error::source` skips the error that it wraps, and `h2::Error` has no source.
+fn beneath(cause: Cause<'_>) -> Option<Cause<'_>> {
+    if let Some(error) = cause.downcast_ref::<io::Error>() {
+        error.get_ref().map(|inner| inner as Cause<'_>)
+    } else if let Some(error) = cause.downcast_ref::<h2::Error>() {
+        error.get_io().map(|inner| inner as Cause<'_>)
+    } else {
+        cause.source()
+    }
+}
+
+/// The server's certificate, or ours as the server sees it.
+fn is_bad_certificate(cause: Cause<'_>) -> bool {
+    matches!(
+        cause.downcast_ref(),
+        Some(
+            rustls::Error::InvalidCertificate(_)
+                | rustls::Error::NoCertificatesPresented
+                | rustls::Error::AlertReceived(
+                    Alert::BadCertificate
+                        | Alert::CertificateExpired
+                        | Alert::CertificateRequired
+                        | Alert::CertificateRevoked
+                        | Alert::CertificateUnknown
+                        | Alert::UnknownCA
+                        | Alert::UnsupportedCertificate
+                )
+        )
+    )
+}
+
+fn is_failed_connect(cause: Cause<'_>) -> bool {
+    cause.downcast_ref().is_some_and(ClientError::is_connect)
+        || cause.downcast_ref().map(io::Error::kind) == Some(io::ErrorKind::ConnectionRefused)
+}
+
+/// hyper cancels only requests that it has not started to send. h2 reports a peer's GOAWAY only
+/// on streams above its last id, which like refused streams were not processed (RFC 9113, 8.7).
+fn is_unprocessed(cause: Cause<'_>) -> bool {
+    cause.downcast_ref().is_some_and(hyper::Error::is_canceled)
+        || cause.downcast_ref::<h2::Error>().is_some_and(|error| {
+            error.is_remote()
+                && (error.is_go_away() || error.reason() == Some(h2::Reason::REFUSED_STREAM))
+        })
+}

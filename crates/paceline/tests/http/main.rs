@@ -1,0 +1,7 @@
+//! The tower layer, against scripted services in virtual time and against hyper over loopback.
+
+mod bodies;
+mod repeating;
+mod script;
+mod sockets;
+mod waiting;
