@@ -3,6 +3,7 @@
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use http::HeaderMap;
+use jiff::{Span, SpanRelativeTo};
 
 use crate::fields;
 
@@ -15,6 +16,8 @@ const LONGEST: Duration = Duration::from_millis(u64::MAX);
 const EPOCH_SECONDS_ABOVE: Duration = Duration::from_secs(1_000_000_000);
 /// A bare reset above this is an epoch in milliseconds.
 const EPOCH_MILLIS_ABOVE: Duration = Duration::from_secs(1_000_000_000_000);
+/// The fewest digits with which a number can be past the range of a jiff span.
+const HUGE_DIGITS: usize = 7;
 /// The mean Gregorian year.
 const YEAR: Duration = Duration::from_secs(31_556_952);
 /// RFC 9110: a two-digit year further ahead than this belongs to the century before.
@@ -38,11 +41,23 @@ pub(crate) fn decimal(text: &str, unit: Duration) -> Option<Duration> {
 
 /// A span with units, such as `12ms`, `2m59.56s` or `6 seconds`.
 pub(crate) fn with_units(text: &str) -> Option<Duration> {
-    // humantime refuses fractions of a nanosecond and huge numbers, where we round and saturate.
+    // jiff refuses fractions of a nanosecond and huge numbers, where we round and saturate.
     let single = |suffix, unit| decimal(text.strip_suffix(suffix)?, unit);
-    single("ms", MILLISECOND)
-        .or_else(|| single("s", SECOND))
-        .or_else(|| humantime::parse_duration(text).ok())
+    let saturated = || {
+        let huge = text.split(|c: char| !c.is_ascii_digit()).max_by_key(|number| number.len())?;
+        let is_huge = huge.len() >= HUGE_DIGITS && !text.contains('.');
+        is_huge.then(|| compound(&text.replace(huge, "1")))?.and(Some(LONGEST))
+    };
+    (single("ms", MILLISECOND).or_else(|| single("s", SECOND)))
+        .or_else(|| compound(text))
+        .or_else(saturated)
+}
+
+/// jiff rather than humantime, which panics on a span that overflows by exactly one second.
+fn compound(text: &str) -> Option<Duration> {
+    // With a colon it is a time of day, which jiff would take for a span.
+    let span: Span = text.parse().ok().filter(|_| !text.contains(':'))?;
+    span.to_duration(SpanRelativeTo::days_are_24_hours()).ok()?.try_into().ok()
 }
 
 pub(crate) fn round_up_to_millis(span: Duration) -> Duration {

@@ -37,7 +37,7 @@ pub(crate) fn in_prose(message: &str) -> Option<Wait> {
     let (_, rest) = PROSE_MARKERS.iter().find_map(|marker| message.split_once(marker))?;
     let words: Vec<_> = rest.split_whitespace().take(MOST_PROSE_WORDS).collect();
     let span = (1..=words.len()).rev().find_map(|count| {
-        let text = words[..count].join(" ").replace("milliseconds", "ms");
+        let text = words[..count].join(" ");
         time::with_units(text.trim_end_matches(|c: char| c.is_ascii_punctuation()))
     });
     span.zip(Some("the error message"))
