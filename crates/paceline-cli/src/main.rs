@@ -1,5 +1,11 @@
 //! The `paceline` command.
 
+mod demo;
+mod explain;
+mod forward;
+mod proxy;
+mod run;
+mod serve;
 mod usage;
 
 use std::process::ExitCode;
@@ -16,6 +22,14 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    /// Run a program with its API calls paced and retried
+    Run(run::Args),
+    /// Serve a proxy that paces and retries calls to one API
+    Proxy(proxy::Args),
+    /// Compare plain backoff with paceline on a built-in API; needs no key or network
+    Demo(demo::Args),
+    /// Show how a reply is read; give it the output of `curl -i` on stdin
+    Explain(explain::Args),
 }
 
 fn main() -> ExitCode {
@@ -23,10 +37,15 @@ fn main() -> ExitCode {
         Ok(cli) => cli,
         Err(error) => return usage::report(&error),
     };
-    let result: anyhow::Result<()> = match cli.command {
+    let mut code = ExitCode::SUCCESS;
+    let result = match cli.command {
+        Command::Run(args) => run::run(args).map(|child_code| code = child_code),
+        Command::Proxy(args) => proxy::run(args),
+        Command::Demo(args) => demo::run(args),
+        Command::Explain(args) => explain::run(args),
     };
     match result {
-        Ok(()) => ExitCode::SUCCESS,
+        Ok(()) => code,
         Err(error) => {
             usage::say(format_args!("{error:#}"));
             ExitCode::FAILURE

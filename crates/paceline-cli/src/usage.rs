@@ -28,7 +28,8 @@ pub fn report(error: &clap::Error) -> ExitCode {
 fn one_line(error: &clap::Error) -> String {
     let mut text = error.render().to_string();
     // clap quotes what was typed, which may be a URL with a key in it or a misplaced key.
-    for kind in [ContextKind::InvalidArg, ContextKind::InvalidValue, ContextKind::InvalidSubcommand] {
+    for kind in [ContextKind::InvalidArg, ContextKind::InvalidValue, ContextKind::InvalidSubcommand]
+    {
         let Some(typed) = error.get(kind).map(ToString::to_string) else { continue };
         if could_be_secret(&typed) {
             text = text.replace(&typed, "...");
@@ -45,5 +46,7 @@ fn one_line(error: &clap::Error) -> String {
 fn could_be_secret(typed: &str) -> bool {
     /// Longer than any word that paceline takes, shorter than an API key.
     const LONGEST_WORD: usize = 16;
-    typed.contains(['@', '?']) || typed.contains("://") || (!typed.starts_with(['-', '<']) && typed.len() > LONGEST_WORD)
+    typed.contains(['@', '?'])
+        || typed.contains("://")
+        || (!typed.starts_with(['-', '<']) && typed.len() > LONGEST_WORD)
 }

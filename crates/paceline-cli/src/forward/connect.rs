@@ -1,0 +1,219 @@
+//! Connections to one upstream: TCP, any corporate proxy, and TLS.
+
+use std::io;
+use std::pin::Pin;
+use std::sync::{Arc, LazyLock};
+use std::task::{Context, Poll};
+use std::time::Duration;
+
+use anyhow::{bail, ensure};
+use http::header::PROXY_AUTHORIZATION;
+use http::uri::Scheme;
+use http::{HeaderMap, HeaderValue, Uri};
+use hyper::body::Body;
+use hyper::rt::{Read, ReadBufCursor, Write};
+use hyper_rustls::{HttpsConnector, HttpsConnectorBuilder, MaybeHttpsStream};
+use hyper_util::client::legacy::connect::proxy::Tunnel;
+use hyper_util::client::legacy::connect::{Connected, Connection, HttpConnector};
+use hyper_util::client::proxy::matcher::Matcher;
+use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
+use rustls::{ClientConfig, RootCertStore};
+use tokio::net::TcpStream;
+use tower::{Service, ServiceExt};
+
+use super::{Upstream, is_loopback};
+use crate::serve::BoxError;
+
+/// For lookup, TCP, tunnel and TLS together. Leaves room for three lost SYNs.
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
+/// Under the minute after which load balancers commonly drop an idle connection.
+const IDLE_TIMEOUT: Duration = Duration::from_secs(30);
+/// Keeps a NAT from forgetting a connection that is silent while a model thinks.
+const TCP_KEEPALIVE: Duration = Duration::from_secs(30);
+
+/// The platform's roots, or those in `SSL_CERT_FILE` and `SSL_CERT_DIR`.
+static ROOTS: LazyLock<Arc<RootCertStore>> = LazyLock::new(|| {
+    let mut roots = RootCertStore::empty();
+    roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs);
+    Arc::new(roots)
+});
+
+pub type Client<B> = hyper_util::client::legacy::Client<Connector, B>;
+type Connecting<T> = Pin<Box<dyn Future<Output = Result<T, BoxError>> + Send>>;
+
+#[derive(Clone)]
+pub struct Connector {
+    secure: HttpsConnector<Route>,
+    lacks_roots: bool,
+    /// Set when each request, rather than a tunnel, must carry the proxy's credentials.
+    proxy_authorization: Option<HeaderValue>,
+}
+
+impl Connector {
+    pub fn new(upstream: &Upstream) -> anyhow::Result<Self> {
+        let origin = upstream.origin();
+        let is_tls = |uri: &Uri| uri.scheme() == Some(&Scheme::HTTPS);
+        let proxy =
+            Matcher::from_env().intercept(&origin).filter(|_| !is_loopback(upstream.host()));
+        let needs_roots =
+            is_tls(&origin) || proxy.as_ref().is_some_and(|proxy| is_tls(proxy.uri()));
+        let roots = if needs_roots { ROOTS.clone() } else { Arc::new(RootCertStore::empty()) };
+        let lacks_roots = needs_roots && roots.is_empty();
+        #[allow(deprecated, reason = "ring lacks post-quantum key exchange, but builds anywhere")]
+        let provider = rustls::crypto::ring::default_provider();
+        let config = ClientConfig::builder_with_provider(provider.into())
+            .with_safe_default_protocol_versions()?
+            .with_root_certificates(roots)
+            .with_no_client_auth();
+        let tls = || {
+            HttpsConnectorBuilder::new()
+                .with_tls_config(config.clone())
+                .https_or_http()
+                .enable_http1()
+        };
+
+        let mut tcp = HttpConnector::new();
+        tcp.enforce_http(false);
+        tcp.set_nodelay(true);
+        tcp.set_keepalive(Some(TCP_KEEPALIVE));
+        // Shared among a host's addresses, so that a dead one does not use up all the time.
+        tcp.set_connect_timeout(Some(CONNECT_TIMEOUT));
+
+        let mut proxy_authorization = None;
+        let route = match proxy {
+            None => Route::Direct(tcp),
+            Some(proxy) if !matches!(proxy.uri().scheme_str(), Some("http" | "https")) => {
+                bail!(
+                    "SOCKS proxies are not supported; set HTTPS_PROXY or HTTP_PROXY to an HTTP proxy, or add {} to NO_PROXY",
+                    upstream.host()
+                )
+            }
+            Some(proxy) if is_tls(&origin) => {
+                let tunnel = Tunnel::new(proxy.uri().clone(), tls().wrap_connector(tcp));
+                Route::Tunnel(match proxy.basic_auth() {
+                    Some(credentials) => tunnel.with_auth(credentials.clone()),
+                    None => tunnel,
+                })
+            }
+            // Proxies commonly refuse to tunnel to any port but 443.
+            Some(proxy) => {
+                proxy_authorization = proxy.basic_auth().cloned();
+                Route::Forward(tls().wrap_connector(tcp), proxy.uri().clone())
+            }
+        };
+        Ok(Self {
+            secure: tls().enable_http2().wrap_connector(route),
+            lacks_roots,
+            proxy_authorization,
+        })
+    }
+
+    /// Fails if TLS is needed and no certificate could ever be trusted.
+    pub fn require_roots(&self) -> anyhow::Result<()> {
+        ensure!(
+            !self.lacks_roots,
+            "found no root certificates for HTTPS; install ca-certificates, or point SSL_CERT_FILE at a readable PEM file"
+        );
+        Ok(())
+    }
+
+    /// A client with a connection pool of its own.
+    pub fn client<B: Body<Data: Send> + Send>(&self) -> Client<B> {
+        hyper_util::client::legacy::Client::builder(TokioExecutor::new())
+            .pool_timer(TokioTimer::new())
+            .pool_idle_timeout(IDLE_TIMEOUT)
+            .build(self.clone())
+    }
+
+    pub fn authorize(&self, headers: &mut HeaderMap) {
+        if let Some(credentials) = &self.proxy_authorization {
+            headers.insert(PROXY_AUTHORIZATION, credentials.clone());
+        }
+    }
+}
+
+impl Service<Uri> for Connector {
+    type Response = MaybeHttpsStream<Link>;
+    type Error = BoxError;
+    type Future = Connecting<Self::Response>;
+
+    fn poll_ready(&mut self, _: &mut Context<'_>) -> Poll<Result<(), BoxError>> {
+        Poll::Ready(Ok(()))
+    }
+
+    fn call(&mut self, origin: Uri) -> Self::Future {
+        let connecting = tokio::time::timeout(CONNECT_TIMEOUT, self.secure.clone().oneshot(origin));
+        Box::pin(async { connecting.await.map_err(io::Error::from)? })
+    }
+}
+
+/// The way to the upstream, beneath its own TLS.
+#[derive(Clone)]
+enum Route {
+    Direct(HttpConnector),
+    Tunnel(Tunnel<HttpsConnector<HttpConnector>>),
+    Forward(HttpsConnector<HttpConnector>, Uri),
+}
+
+impl Service<Uri> for Route {
+    type Response = Link;
+    type Error = BoxError;
+    type Future = Connecting<Link>;
+
+    fn poll_ready(&mut self, _: &mut Context<'_>) -> Poll<Result<(), BoxError>> {
+        Poll::Ready(Ok(()))
+    }
+
+    fn call(&mut self, origin: Uri) -> Self::Future {
+        let route = self.clone();
+        Box::pin(async {
+            let forwards = matches!(route, Self::Forward(..));
+            let stream = match route {
+                Self::Direct(tcp) => MaybeHttpsStream::Http(tcp.oneshot(origin).await?),
+                Self::Tunnel(tunnel) => tunnel.oneshot(origin).await?,
+                Self::Forward(connector, proxy) => connector.oneshot(proxy).await?,
+            };
+            Ok(Link { stream, forwards })
+        })
+    }
+}
+
+/// A stream that tells hyper whether its far end is a proxy, which needs absolute targets.
+pub struct Link {
+    stream: MaybeHttpsStream<TokioIo<TcpStream>>,
+    forwards: bool,
+}
+
+impl Connection for Link {
+    fn connected(&self) -> Connected {
+        Connected::new().proxy(self.forwards)
+    }
+}
+
+impl Read for Link {
+    fn poll_read(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        buf: ReadBufCursor<'_>,
+    ) -> Poll<io::Result<()>> {
+        Pin::new(&mut self.stream).poll_read(cx, buf)
+    }
+}
+
+impl Write for Link {
+    fn poll_write(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        buf: &[u8],
+    ) -> Poll<io::Result<usize>> {
+        Pin::new(&mut self.stream).poll_write(cx, buf)
+    }
+
+    fn poll_flush(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        Pin::new(&mut self.stream).poll_flush(cx)
+    }
+
+    fn poll_shutdown(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        Pin::new(&mut self.stream).poll_shutdown(cx)
+    }
+}

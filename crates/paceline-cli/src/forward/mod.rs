@@ -1,0 +1,22 @@
+//! The upstream side: where a request goes, how it gets there and what is passed on.
+
+mod connect;
+mod headers;
+mod relay;
+mod upstream;
+
+use std::net::IpAddr;
+
+pub use connect::{Client, Connector};
+pub use headers::strip_hop_by_hop;
+pub use relay::{Relay, relay};
+pub use upstream::Upstream;
+
+/// Whether a URL's host, with IPv6 in brackets, names this machine.
+pub fn is_loopback(host: &str) -> bool {
+    host.eq_ignore_ascii_case("localhost")
+        || host
+            .trim_matches(['[', ']'])
+            .parse::<IpAddr>()
+            .is_ok_and(|ip| ip.to_canonical().is_loopback())
+}

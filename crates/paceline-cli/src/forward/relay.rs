@@ -1,0 +1,57 @@
+//! Passes an upstream's response to the client as it comes.
+
+use std::pin::Pin;
+use std::task::{Context, Poll, ready};
+
+use http::{Response, Version};
+use hyper::body::{Body, Frame, SizeHint};
+
+use super::strip_hop_by_hop;
+
+pub fn relay<B: Body>(mut response: Response<B>) -> Response<Relay<B>> {
+    // Under HTTP/1.0 the body would end by closing, and a cut would look like a clean end.
+    *response.version_mut() = Version::HTTP_11;
+    strip_hop_by_hop(response.headers_mut());
+    response.map(|body| Relay { body, failure: None })
+}
+
+pin_project_lite::pin_project! {
+    /// Holds back a body's error for one turn. hyper discards what it has not yet flushed when a
+    /// body fails, and a client that never saw the status line would send its request again.
+    pub struct Relay<B: Body> {
+        #[pin]
+        body: B,
+        failure: Option<B::Error>,
+    }
+}
+
+impl<B: Body> Body for Relay<B> {
+    type Data = B::Data;
+    type Error = B::Error;
+
+    fn poll_frame(
+        self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+    ) -> Poll<Option<Result<Frame<B::Data>, B::Error>>> {
+        let this = self.project();
+        if let Some(error) = this.failure.take() {
+            return Poll::Ready(Some(Err(error)));
+        }
+        match ready!(this.body.poll_frame(cx)) {
+            Some(Err(error)) => {
+                *this.failure = Some(error);
+                cx.waker().wake_by_ref();
+                Poll::Pending
+            }
+            frame => Poll::Ready(frame),
+        }
+    }
+
+    fn is_end_stream(&self) -> bool {
+        self.failure.is_none() && self.body.is_end_stream()
+    }
+
+    fn size_hint(&self) -> SizeHint {
+        self.body.size_hint()
+    }
+}

@@ -1,0 +1,127 @@
+//! The configured upstream, and how a request is addressed to it.
+
+use std::fmt;
+
+use anyhow::{anyhow, bail};
+use http::header::{EXPECT, HOST, TRANSFER_ENCODING};
+use http::uri::{Authority, PathAndQuery, Scheme};
+use http::{HeaderValue, Method, Request, Uri, Version};
+use percent_encoding::percent_decode_str;
+use url::{Position, Url};
+
+use super::strip_hop_by_hop;
+use crate::serve::Problem;
+
+/// Displays as its origin alone, since a path or query may hold a secret.
+#[derive(Clone)]
+pub struct Upstream {
+    scheme: Scheme,
+    authority: Authority,
+    path: String,
+    query: Option<String>,
+}
+
+impl Upstream {
+    /// The errors never quote `text`.
+    pub fn parse(text: &str) -> anyhow::Result<Self> {
+        const EXAMPLE: &str = "write one such as https://api.example.com/v1";
+        let url = Url::parse(text);
+        let scheme = match url.as_ref().map(Url::scheme) {
+            Ok("http") => Scheme::HTTP,
+            Ok("https") => Scheme::HTTPS,
+            Ok(_) | Err(url::ParseError::RelativeUrlWithoutBase) => {
+                bail!("the URL must start with http:// or https://; {EXAMPLE}")
+            }
+            Err(error) => bail!("the URL is not valid ({error}); {EXAMPLE}"),
+        };
+        let url = url?;
+        if !url.username().is_empty() || url.password().is_some() {
+            bail!(
+                "the URL holds a user name or password; remove it and have the client send an Authorization header"
+            );
+        }
+        let invalid = |error| anyhow!("the URL is not valid ({error}); {EXAMPLE}");
+        url[Position::BeforePath..Position::AfterQuery].parse::<PathAndQuery>().map_err(invalid)?;
+        Ok(Self {
+            scheme,
+            authority: url[Position::BeforeHost..Position::AfterPort].parse().map_err(invalid)?,
+            path: url.path().to_owned(),
+            query: url.query().filter(|query| !query.is_empty()).map(str::to_owned),
+        })
+    }
+
+    pub fn host(&self) -> &str {
+        self.authority.host()
+    }
+
+    pub fn origin(&self) -> Uri {
+        self.at(PathAndQuery::from_static("/"))
+    }
+
+    /// Readdresses a client's request to this upstream, whatever host its target names.
+    /// The first `mount` bytes of its path are ours, and are dropped.
+    pub fn address<B>(&self, request: &mut Request<B>, mount: usize) -> Result<(), Problem> {
+        if request.method() == Method::CONNECT || !request.uri().path().starts_with('/') {
+            return Err(Problem::bad_request(
+                "the target must be a path; use this address as the API's base URL, not as HTTPS_PROXY",
+            ));
+        }
+        *request.uri_mut() = self.at(self.target(request.uri(), mount)?);
+        *request.version_mut() = Version::HTTP_11;
+        let headers = request.headers_mut();
+        let chunked = headers.contains_key(TRANSFER_ENCODING);
+        strip_hop_by_hop(headers);
+        if chunked {
+            // Unless told, hyper takes a GET of unknown length to have no body.
+            headers.insert(TRANSFER_ENCODING, HeaderValue::from_static("chunked"));
+        }
+        // hyper writes the upstream's Host (HTTP/2 has none), and answers Expect on our side.
+        headers.remove(HOST);
+        headers.remove(EXPECT);
+        Ok(())
+    }
+
+    fn target(&self, asked: &Uri, mount: usize) -> Result<PathAndQuery, Problem> {
+        let base = self.path.trim_end_matches('/');
+        if let (0, "", None, Some(unchanged)) = (mount, base, &self.query, asked.path_and_query())
+            && unchanged.as_str().starts_with('/')
+        {
+            return Ok(unchanged.clone());
+        }
+        let path = &asked.path()[mount..];
+        if !base.is_empty() && climbs(path) {
+            return Err(Problem::bad_request(
+                "the path has a `..` segment, which could leave the upstream's base path",
+            ));
+        }
+        let mut target =
+            if matches!(path, "" | "/") { self.path.clone() } else { [base, path].concat() };
+        let queries = self.query.as_deref().into_iter().chain(asked.query());
+        for (separator, query) in ['?', '&'].into_iter().zip(queries) {
+            target.push(separator);
+            target.push_str(query);
+        }
+        target.try_into().map_err(|_| Problem::bad_request("the path and query are too long"))
+    }
+
+    fn at(&self, target: PathAndQuery) -> Uri {
+        let mut parts = http::uri::Parts::default();
+        parts.scheme = Some(self.scheme.clone());
+        parts.authority = Some(self.authority.clone());
+        parts.path_and_query = Some(target);
+        Uri::from_parts(parts).expect("all three parts are present")
+    }
+}
+
+impl fmt::Display for Upstream {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}://{}", self.scheme, self.authority)
+    }
+}
+
+/// Whether some server could read a segment as `..`: they variously decode escapes first, take
+/// `\` for `/`, and drop `;parameters`.
+fn climbs(path: &str) -> bool {
+    let decoded = percent_decode_str(path).decode_utf8_lossy();
+    decoded.split(['/', '\\']).any(|segment| segment == ".." || segment.starts_with("..;"))
+}

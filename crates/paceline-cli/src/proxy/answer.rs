@@ -1,0 +1,127 @@
+//! Tells the client how its call ended, and whether to try it again.
+
+use std::time::Duration;
+
+use bytes::Bytes;
+use http::header::HeaderName;
+use http::{HeaderValue, Response, StatusCode};
+use http_body_util::Full;
+use paceline::http::{Error, ErrorKind, Outcome};
+use paceline::{Line, Reason, StallCause};
+
+use crate::serve::{Problem, REASON, SHOULD_RETRY};
+
+const ATTEMPTS: HeaderName = HeaderName::from_static("paceline-attempts");
+const WAITED_MS: HeaderName = HeaderName::from_static("paceline-waited-ms");
+const OUTCOME: HeaderName = HeaderName::from_static("paceline-outcome");
+const GENERATED_KEY: HeaderName = HeaderName::from_static("paceline-idempotency-key");
+
+/// For a refusal whose end the line cannot foresee.
+const DEFAULT_RETRY_AFTER: Duration = Duration::from_secs(1);
+/// The SDKs ignore, or give up on, a longer hint. One that returns early is only held again.
+const LONGEST_SDK_HINT: Duration = Duration::from_secs(60);
+
+/// Adds our headers to the final response, whether the upstream's or our own.
+pub fn annotate<B>(response: &mut Response<B>, outcome: &Outcome) {
+    let status = response.status();
+    let headers = response.headers_mut();
+    headers.insert(ATTEMPTS, outcome.attempts.into());
+    headers.insert(WAITED_MS, u64::try_from(outcome.waited.as_millis()).unwrap_or(u64::MAX).into());
+    let reason = match &outcome.gave_up {
+        Some(gave_up) => Some(gave_up.reason.as_str()),
+        None if outcome.attempts > 1 => Some("retried"),
+        None => (!outcome.waited.is_zero()).then_some("waited"),
+    };
+    if let Some(reason) = reason {
+        headers.insert(REASON, HeaderValue::from_static(reason));
+    }
+    if let Some(key) = &outcome.generated_key {
+        headers.insert(GENERATED_KEY, key.clone());
+    }
+    if is_unknown(status, outcome) {
+        headers.insert(OUTCOME, HeaderValue::from_static("unknown"));
+    }
+    if forbids_retry(outcome) {
+        headers.insert(SHOULD_RETRY, HeaderValue::from_static("false"));
+    }
+}
+
+/// A 4xx to the only attempt is the server's own word on what happened.
+fn is_unknown(status: StatusCode, outcome: &Outcome) -> bool {
+    let is_settled = status.is_client_error() && outcome.attempts == 1;
+    outcome.may_have_run && outcome.gave_up.is_some() && !is_settled
+}
+
+fn forbids_retry(outcome: &Outcome) -> bool {
+    let Some(gave_up) = &outcome.gave_up else { return false };
+    // The client's own retry would get a new key, and could run a second time.
+    if outcome.may_have_run && outcome.generated_key.is_some() {
+        return true;
+    }
+    match gave_up.reason {
+        Reason::Permanent | Reason::TooLarge | Reason::Attempts | Reason::Budget => true,
+        // If it never ran, we only lacked its body, which the client still has.
+        Reason::NotRepeatable => outcome.may_have_run,
+        // If we never retried, the client's retries multiply nothing and may save the call.
+        Reason::MaxWait | Reason::Deadline => outcome.attempts > 1,
+        _ => false,
+    }
+}
+
+/// Our own answer to a call that has no response from the upstream.
+pub fn failure(error: &Error, line: &Line) -> Response<Full<Bytes>> {
+    let outcome = error.outcome();
+    let reason = outcome.gave_up.as_ref().map(|gave_up| gave_up.reason);
+    let hint = outcome.gave_up.as_ref().and_then(|gave_up| gave_up.retry_after);
+    let status = match error.kind() {
+        ErrorKind::Refused => refusal_status(reason, line),
+        ErrorKind::TimedOut => StatusCode::GATEWAY_TIMEOUT,
+        ErrorKind::RequestBody => StatusCode::BAD_REQUEST,
+        _ => StatusCode::BAD_GATEWAY,
+    };
+    let held = matches!(status, StatusCode::TOO_MANY_REQUESTS | StatusCode::SERVICE_UNAVAILABLE);
+    let mut retry_after = hint.or(held.then_some(DEFAULT_RETRY_AFTER));
+    if reason == Some(Reason::SendWithin) {
+        retry_after = retry_after.map(|wait| wait.min(LONGEST_SDK_HINT));
+    }
+    let mut problem =
+        Problem::new(status, reason.map_or("failed", |reason| reason.as_str()), detail(error))
+            .retry_after(retry_after)
+            .with("attempts", outcome.attempts)
+            .with("may_have_run", outcome.may_have_run);
+    if let Some(key) = outcome.generated_key.as_ref().and_then(|key| key.to_str().ok()) {
+        problem = problem.with("idempotency_key", key);
+    }
+    let mut response = problem.into_response();
+    annotate(&mut response, outcome);
+    response
+}
+
+fn refusal_status(reason: Option<Reason>, line: &Line) -> StatusCode {
+    let in_outage = || {
+        line.snapshot().stall.is_some_and(|stall| {
+            matches!(
+                stall.cause,
+                StallCause::BreakerOpen | StallCause::Budget | StallCause::Failing
+            )
+        })
+    };
+    match reason {
+        Some(Reason::TooLarge) => StatusCode::PAYLOAD_TOO_LARGE,
+        Some(Reason::SendWithin) => StatusCode::TOO_MANY_REQUESTS,
+        Some(Reason::MaxWait | Reason::Deadline) if !in_outage() => StatusCode::TOO_MANY_REQUESTS,
+        _ => StatusCode::SERVICE_UNAVAILABLE,
+    }
+}
+
+/// Adds why connecting failed. Those causes arise before the request is used, so cannot quote it.
+fn detail(error: &Error) -> String {
+    let cause = anyhow::Chain::new(error).skip(1).last();
+    match (error.kind(), cause) {
+        (ErrorKind::Connect, Some(cause)) => format!("{error} ({cause})"),
+        (ErrorKind::Certificate, Some(cause)) => {
+            format!("{error} ({cause}); to trust a private authority, set SSL_CERT_FILE")
+        }
+        _ => error.to_string(),
+    }
+}

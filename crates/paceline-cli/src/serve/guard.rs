@@ -1,0 +1,57 @@
+//! Keeps web pages from using a loopback listener, directly or by DNS rebinding.
+
+use std::net::{IpAddr, SocketAddr};
+
+use http::header::{HOST, HeaderName, ORIGIN};
+use http::uri::Authority;
+use http::{HeaderMap, StatusCode, Uri};
+
+use super::Problem;
+use crate::forward::is_loopback;
+
+const FETCH_SITE: HeaderName = HeaderName::from_static("sec-fetch-site");
+
+#[derive(Clone)]
+pub struct Guard {
+    listener: IpAddr,
+    allowed: Vec<String>,
+}
+
+impl Guard {
+    pub fn new(listener: SocketAddr, allowed: Vec<String>) -> Self {
+        Self { listener: listener.ip().to_canonical(), allowed }
+    }
+
+    /// Reads `--allow-host`.
+    pub fn parse_name(text: &str) -> Result<String, &'static str> {
+        let authority = text.parse::<Authority>();
+        authority
+            .map(|name| name.host().to_owned())
+            .map_err(|_| "write a bare name, such as app.internal")
+    }
+
+    pub fn check(&self, headers: &HeaderMap) -> Result<(), Problem> {
+        if !self.listener.is_loopback() || self.admits(headers) {
+            return Ok(());
+        }
+        let detail = "the request's Host or Origin is not this machine; to accept it, pass --allow-host NAME";
+        Err(Problem::new(StatusCode::FORBIDDEN, "foreign_host", detail).permanent())
+    }
+
+    fn admits(&self, headers: &HeaderMap) -> bool {
+        let host_is_known = headers.get_all(HOST).iter().all(|host| {
+            Authority::try_from(host.as_bytes()).is_ok_and(|host| self.knows(host.host()))
+        });
+        host_is_known
+            && match headers.get(ORIGIN) {
+                Some(origin) => Uri::try_from(origin.as_bytes())
+                    .is_ok_and(|origin| origin.host().is_some_and(|host| self.knows(host))),
+                // Browsers send no Origin for an image or a link.
+                None => headers.get(FETCH_SITE).is_none_or(|site| site != "cross-site"),
+            }
+    }
+
+    fn knows(&self, host: &str) -> bool {
+        is_loopback(host) || self.allowed.iter().any(|name| name.eq_ignore_ascii_case(host))
+    }
+}
