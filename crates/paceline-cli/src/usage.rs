@@ -17,11 +17,13 @@ pub fn say(message: impl Display) {
 }
 
 /// Prints help as clap lays it out, and a mistake as one line.
-pub fn report(error: &clap::Error) -> ExitCode {
+pub fn report(mut error: clap::Error) -> ExitCode {
     if !error.use_stderr() || error.kind() == ErrorKind::DisplayHelpOnMissingArgumentOrSubcommand {
         error.exit();
     }
-    say(one_line(error));
+    // Its tip to put an unknown flag after `--` would make that flag the command to run.
+    error.remove(ContextKind::Suggested);
+    say(one_line(&error));
     ExitCode::from(USAGE)
 }
 
@@ -31,9 +33,7 @@ fn one_line(error: &clap::Error) -> String {
     for kind in [ContextKind::InvalidArg, ContextKind::InvalidValue, ContextKind::InvalidSubcommand]
     {
         let Some(typed) = error.get(kind).map(ToString::to_string) else { continue };
-        if could_be_secret(&typed) {
-            text = text.replace(&typed, "...");
-        }
+        text = redact(&text, &typed);
     }
     let parts: Vec<String> = text
         .split("\n\n")
@@ -41,6 +41,11 @@ fn one_line(error: &clap::Error) -> String {
         .map(|part| part.split_whitespace().collect::<Vec<_>>().join(" "))
         .collect();
     format!("{}; see --help", parts.join("; ").trim_start_matches("error: "))
+}
+
+/// Blanks `typed` out of a message if it could hold a credential.
+pub fn redact(message: &str, typed: &str) -> String {
+    if could_be_secret(typed) { message.replace(typed, "...") } else { message.to_owned() }
 }
 
 fn could_be_secret(typed: &str) -> bool {

@@ -3,6 +3,8 @@
 use anyhow::anyhow;
 use paceline::Settings;
 
+use crate::usage::redact;
+
 #[derive(clap::Args)]
 #[command(next_help_heading = "Pacing and retries")]
 pub struct LineFlags {
@@ -40,7 +42,9 @@ impl LineFlags {
         for (name, value) in given {
             let Some(value) = value else { continue };
             let set = settings.set(name, value);
-            set.map_err(|error| anyhow!("--{}: {}", name.replace('_', "-"), error.problem()))?;
+            set.map_err(|error| {
+                anyhow!("--{}: {}", name.replace('_', "-"), redact(error.problem(), value))
+            })?;
         }
         Ok(settings)
     }

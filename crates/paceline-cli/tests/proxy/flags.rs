@@ -47,6 +47,7 @@ async fn an_unusable_url_is_explained_but_never_quoted() {
         refused(&["run", "--env", &format!("API={url}"), "true"], &[], &["--env API", cause]).await;
     }
     let url = "http://localhost:9/?key=hunter2";
+    refused(&["run", "--rate", url, "true"], &[], &["--rate"]).await;
     refused(&["proxy", url], &[], &["unexpected argument"]).await;
     refused(&["proxy", "--upstream", UNUSED, "--listen", url], &[], &["--listen"]).await;
     refused(&["run", "--env", url, "true"], &[], &["NAME=URL"]).await;
