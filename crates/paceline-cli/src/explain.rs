@@ -79,7 +79,7 @@ impl Head {
             Some(length) => length != "0",
             None => self.headers.contains_key("content-type"),
         };
-        !has_body || matches!(self.status.as_u16(), 100..=199 | 300..=399 | 401 | 407)
+        !has_body || matches!(self.status.as_u16(), 300..=399 | 401 | 407)
     }
 }
 
@@ -89,7 +89,16 @@ fn final_reply(input: &[u8]) -> Result<(Head, &[u8])> {
     ensure!(rest.starts_with(b"HTTP/"), "stdin does not start with an HTTP status line; {USAGE}");
     for _ in 0..MOST_HEADS {
         let (head, body) = split_head(rest)?;
-        if !(head.can_lead() && body.starts_with(b"HTTP/") && split_head(body).is_ok()) {
+        // An interim head is never the answer, so what follows it must read as a reply.
+        let is_interim =
+            head.status.is_informational() && head.status != StatusCode::SWITCHING_PROTOCOLS;
+        if is_interim {
+            ensure!(
+                body.starts_with(b"HTTP/"),
+                "no HTTP status line follows the interim {}",
+                head.status
+            );
+        } else if !(head.can_lead() && body.starts_with(b"HTTP/")) {
             return Ok((head, body));
         }
         rest = body;
