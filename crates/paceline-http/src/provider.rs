@@ -48,6 +48,12 @@ impl Provider {
         Self::ALL.into_iter().find(|p| p.preset().hosts.iter().any(is_under)).unwrap_or_default()
     }
 
+    /// Tells apart the paths that one credential has separate quotas for; 0 for the main quota.
+    pub fn resource(self, path: &str) -> u64 {
+        let found = self.preset().resources.iter().position(|start| path.starts_with(start));
+        found.map_or(0, |index| index as u64 + 1)
+    }
+
     pub(crate) const fn preset(self) -> &'static Preset {
         match self {
             Self::Generic => &vendors::GENERIC,

@@ -23,6 +23,8 @@ pub(crate) struct Preset {
     /// Endings of the paths whose POSTs may change nothing.
     pub stateless: &'static [(&'static str, Rule)],
     pub honours_keys: bool,
+    /// Starts of the paths that each have a quota of their own. The first match counts.
+    pub resources: &'static [&'static str],
 }
 
 pub(crate) const ALL: [&Preset; 7] =
@@ -37,6 +39,7 @@ const BLANK: Preset = Preset {
     hiding: Hiding::Nowhere,
     stateless: &[],
     honours_keys: false,
+    resources: &[],
 };
 
 /// The standards, and the vendors that have no preset of their own.
@@ -214,6 +217,15 @@ pub(crate) const GITHUB: Preset = Preset {
     ],
     hiding: Hiding::GraphQl,
     stateless: &[("/graphql", Rule::GraphQlQuery)],
+    // Those under `/api` are GitHub Enterprise Server's.
+    resources: &[
+        "/search/code",
+        "/search/",
+        "/graphql",
+        "/api/v3/search/code",
+        "/api/v3/search/",
+        "/api/graphql",
+    ],
     ..BLANK
 };
 

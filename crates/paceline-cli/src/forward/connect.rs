@@ -6,7 +6,6 @@ use std::sync::{Arc, LazyLock};
 use std::task::{Context, Poll};
 use std::time::Duration;
 
-use anyhow::{bail, ensure};
 use http::header::PROXY_AUTHORIZATION;
 use http::uri::Scheme;
 use http::{HeaderMap, HeaderValue, Uri};
@@ -31,6 +30,9 @@ const IDLE_TIMEOUT: Duration = Duration::from_secs(30);
 /// Keeps a NAT from forgetting a connection that is silent while a model thinks.
 const TCP_KEEPALIVE: Duration = Duration::from_secs(30);
 
+const NO_ROOTS: &str = "found no root certificates for HTTPS; install ca-certificates, or point SSL_CERT_FILE at a readable PEM file";
+const NO_SOCKS: &str = "SOCKS proxies are not supported; set HTTPS_PROXY or HTTP_PROXY to an HTTP proxy, or add the API's host to NO_PROXY";
+
 /// The platform's roots, or those in `SSL_CERT_FILE` and `SSL_CERT_DIR`.
 static ROOTS: LazyLock<Arc<RootCertStore>> = LazyLock::new(|| {
     let mut roots = RootCertStore::empty();
@@ -44,7 +46,7 @@ type Connecting<T> = Pin<Box<dyn Future<Output = Result<T, BoxError>> + Send>>;
 #[derive(Clone)]
 pub struct Connector {
     secure: HttpsConnector<Route>,
-    lacks_roots: bool,
+    obstacle: Option<&'static str>,
     /// Set when each request, rather than a tunnel, must carry the proxy's credentials.
     proxy_authorization: Option<HeaderValue>,
 }
@@ -58,9 +60,8 @@ impl Connector {
         let needs_roots =
             is_tls(&origin) || proxy.as_ref().is_some_and(|proxy| is_tls(proxy.uri()));
         let roots = if needs_roots { ROOTS.clone() } else { Arc::new(RootCertStore::empty()) };
-        let lacks_roots = needs_roots && roots.is_empty();
-        #[allow(deprecated, reason = "ring lacks post-quantum key exchange, but builds anywhere")]
-        let provider = rustls::crypto::ring::default_provider();
+        let mut obstacle = (needs_roots && roots.is_empty()).then_some(NO_ROOTS);
+        let provider = rustls::crypto::aws_lc_rs::default_provider();
         let config = ClientConfig::builder_with_provider(provider.into())
             .with_safe_default_protocol_versions()?
             .with_root_certificates(roots)
@@ -83,10 +84,8 @@ impl Connector {
         let route = match proxy {
             None => Route::Direct(tcp),
             Some(proxy) if !matches!(proxy.uri().scheme_str(), Some("http" | "https")) => {
-                bail!(
-                    "SOCKS proxies are not supported; set HTTPS_PROXY or HTTP_PROXY to an HTTP proxy, or add {} to NO_PROXY",
-                    upstream.host()
-                )
+                obstacle = Some(NO_SOCKS);
+                Route::Socks
             }
             Some(proxy) if is_tls(&origin) => {
                 let tunnel = Tunnel::new(proxy.uri().clone(), tls().wrap_connector(tcp));
@@ -103,18 +102,14 @@ impl Connector {
         };
         Ok(Self {
             secure: tls().enable_http2().wrap_connector(route),
-            lacks_roots,
+            obstacle,
             proxy_authorization,
         })
     }
 
-    /// Fails if TLS is needed and no certificate could ever be trusted.
-    pub fn require_roots(&self) -> anyhow::Result<()> {
-        ensure!(
-            !self.lacks_roots,
-            "found no root certificates for HTTPS; install ca-certificates, or point SSL_CERT_FILE at a readable PEM file"
-        );
-        Ok(())
+    /// Why no connection can ever be made, and what to do about it.
+    pub fn obstacle(&self) -> Option<&'static str> {
+        self.obstacle
     }
 
     /// A client with a connection pool of its own.
@@ -153,6 +148,8 @@ enum Route {
     Direct(HttpConnector),
     Tunnel(Tunnel<HttpsConnector<HttpConnector>>),
     Forward(HttpsConnector<HttpConnector>, Uri),
+    /// Never connects, since going direct would bypass the proxy that the user chose.
+    Socks,
 }
 
 impl Service<Uri> for Route {
@@ -172,6 +169,7 @@ impl Service<Uri> for Route {
                 Self::Direct(tcp) => MaybeHttpsStream::Http(tcp.oneshot(origin).await?),
                 Self::Tunnel(tunnel) => tunnel.oneshot(origin).await?,
                 Self::Forward(connector, proxy) => connector.oneshot(proxy).await?,
+                Self::Socks => return Err(NO_SOCKS.into()),
             };
             Ok(Link { stream, forwards })
         })

@@ -23,7 +23,6 @@ const LONGEST_SDK_HINT: Duration = Duration::from_secs(60);
 
 /// Adds our headers to the final response, whether the upstream's or our own.
 pub fn annotate<B>(response: &mut Response<B>, outcome: &Outcome) {
-    let status = response.status();
     let headers = response.headers_mut();
     headers.insert(ATTEMPTS, outcome.attempts.into());
     headers.insert(WAITED_MS, u64::try_from(outcome.waited.as_millis()).unwrap_or(u64::MAX).into());
@@ -38,21 +37,19 @@ pub fn annotate<B>(response: &mut Response<B>, outcome: &Outcome) {
     if let Some(key) = &outcome.generated_key {
         headers.insert(GENERATED_KEY, key.clone());
     }
-    if is_unknown(status, outcome) {
+    if outcome.is_unknown {
         headers.insert(OUTCOME, HeaderValue::from_static("unknown"));
     }
-    if forbids_retry(outcome) {
-        headers.insert(SHOULD_RETRY, HeaderValue::from_static("false"));
+    if is_final(outcome) {
+        forbid_retry(response);
     }
 }
 
-/// A 4xx to the only attempt is the server's own word on what happened.
-fn is_unknown(status: StatusCode, outcome: &Outcome) -> bool {
-    let is_settled = status.is_client_error() && outcome.attempts == 1;
-    outcome.may_have_run && outcome.gave_up.is_some() && !is_settled
+pub fn forbid_retry<B>(response: &mut Response<B>) {
+    response.headers_mut().insert(SHOULD_RETRY, HeaderValue::from_static("false"));
 }
 
-fn forbids_retry(outcome: &Outcome) -> bool {
+fn is_final(outcome: &Outcome) -> bool {
     let Some(gave_up) = &outcome.gave_up else { return false };
     // The client's own retry would get a new key, and could run a second time.
     if outcome.may_have_run && outcome.generated_key.is_some() {
@@ -62,9 +59,12 @@ fn forbids_retry(outcome: &Outcome) -> bool {
         Reason::Permanent | Reason::TooLarge | Reason::Attempts | Reason::Budget => true,
         // If it never ran, we only lacked its body, which the client still has.
         Reason::NotRepeatable => outcome.may_have_run,
+        // Only the client's own clock ended the call, and coming back restarts it.
+        Reason::SendWithin => false,
+        // The attempt was cut off before anyone asked whether it is safe to repeat.
+        Reason::Deadline if outcome.may_have_run => true,
         // If we never retried, the client's retries multiply nothing and may save the call.
-        Reason::MaxWait | Reason::Deadline => outcome.attempts > 1,
-        _ => false,
+        _ => outcome.attempts > 1,
     }
 }
 

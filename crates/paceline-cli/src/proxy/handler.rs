@@ -1,13 +1,13 @@
 //! One request's way through the proxy.
 
-use std::sync::Arc;
+use std::sync::{Arc, Once};
 use std::time::Instant;
 
 use bytes::Bytes;
 use http::{Request, Response, StatusCode};
 use http_body_util::{Either, Full};
 use hyper::body::Incoming;
-use paceline::http::{Outcome, Pace, PaceLayer, Provider, RequestBody, ResponseBody};
+use paceline::http::{Outcome, Pace, PaceLayer, Provider, RequestBody, ResponseBody, Unrepeatable};
 use paceline::{Line, Settings};
 use tower::{Layer, ServiceExt};
 
@@ -16,6 +16,7 @@ use super::options::{self, RecentNeed};
 use super::upload::Upload;
 use crate::forward::{Client, Connector, Relay, Upstream, relay};
 use crate::serve::{Guard, Handler, Problem};
+use crate::usage::say;
 
 /// One upstream, and what all workers share about it.
 pub struct Route {
@@ -26,6 +27,7 @@ pub struct Route {
     /// The path prefix under which it is served; empty for the root.
     mount: String,
     recent_need: RecentNeed,
+    obstacle_told: Once,
 }
 
 impl Route {
@@ -37,7 +39,15 @@ impl Route {
     ) -> anyhow::Result<Self> {
         let connector = Connector::new(&upstream)?;
         let line = Line::new(settings)?;
-        Ok(Self { upstream, connector, line, provider, mount, recent_need: RecentNeed::default() })
+        let (recent_need, obstacle_told) = (RecentNeed::default(), Once::new());
+        Ok(Self { upstream, connector, line, provider, mount, recent_need, obstacle_told })
+    }
+
+    /// Ends a call that could never connect, which the line would take for an outage and hold.
+    fn check_reachable(&self) -> Result<(), Problem> {
+        let Some(obstacle) = self.connector.obstacle() else { return Ok(()) };
+        self.obstacle_told.call_once(|| say(format_args!("{}: {obstacle}", self.upstream)));
+        Err(Problem::new(StatusCode::BAD_GATEWAY, "unreachable", obstacle).permanent())
     }
 
     fn serves(&self, path: &str) -> bool {
@@ -69,6 +79,7 @@ impl Worker {
             let detail = "the path does not start with this proxy's token; use the whole base URL that the program was given";
             return Err(Problem::new(StatusCode::NOT_FOUND, "unknown_route", detail).permanent());
         }
+        route.check_reachable()?;
         let options = options::take(request.headers_mut(), &route.recent_need)?;
         route.upstream.address(request, route.mount.len())?;
         route.connector.authorize(request.headers_mut());
@@ -102,6 +113,10 @@ impl Handler for Worker {
             Err(error) => return answer::failure(&error, &self.route.line).map(Either::Right),
         };
         let outcome = response.extensions_mut().remove::<Outcome>();
+        if response.extensions().get::<Unrepeatable>().is_some() {
+            // Even on a success, since the SDKs send a request again if its response is cut.
+            answer::forbid_retry(&mut response);
+        }
         if let Some(started) = started
             && response.status().is_success()
         {

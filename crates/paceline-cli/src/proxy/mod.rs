@@ -10,7 +10,7 @@ use std::net::{Ipv4Addr, SocketAddr, TcpListener};
 use std::num::NonZeroUsize;
 use std::sync::Arc;
 
-use anyhow::Context;
+use anyhow::{Context, bail};
 use clap::builder::RangedU64ValueParser;
 use paceline::http::Provider;
 use paceline::{Line, Settings};
@@ -53,7 +53,9 @@ pub fn run(args: Args) -> anyhow::Result<()> {
     let upstream = Upstream::parse(&args.upstream).context("--upstream")?;
     let provider = args.provider.unwrap_or_else(|| Provider::for_host(upstream.host()));
     let route = Route::new(upstream, provider, args.line.settings("standard")?, String::new())?;
-    route.connector.require_roots()?;
+    if let Some(obstacle) = route.connector.obstacle() {
+        bail!(obstacle);
+    }
     let route = Arc::new(route);
     let listener = serve::bind(args.listen)?;
     let address = listener.local_addr()?;
@@ -88,7 +90,7 @@ impl Private {
 
 /// Starts a [`Private`] proxy on a thread of its own.
 ///
-/// Missing root certificates fail each call and not the start, since the upstream may go unused.
+/// Missing roots or a SOCKS proxy fail each call and not the start: the upstream may go unused.
 pub fn spawn_private(
     upstream: &str,
     provider: Provider,

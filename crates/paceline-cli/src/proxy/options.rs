@@ -16,6 +16,8 @@ const TIMEOUTS: [HeaderName; 2] = [
     HeaderName::from_static("x-stainless-read-timeout"),
     HeaderName::from_static("x-stainless-timeout"),
 ];
+/// Sent by the same SDKs, which retry by themselves.
+const RETRY_COUNT: HeaderName = HeaderName::from_static("x-stainless-retry-count");
 
 /// Reads the options and removes the headers that are ours. `None` when there are none.
 pub fn take(headers: &mut HeaderMap, need: &RecentNeed) -> Result<Option<RequestOptions>, Problem> {
@@ -30,11 +32,18 @@ pub fn take(headers: &mut HeaderMap, need: &RecentNeed) -> Result<Option<Request
         Problem::bad_request("paceline-cost must be one whole number, such as 1200")
     })?;
     let timeout = TIMEOUTS.iter().find_map(|name| seconds(headers.get(name)?));
-    if max_wait.is_none() && cost.is_none() && timeout.is_none() {
+    let mark_unrepeatable = headers.contains_key(RETRY_COUNT);
+    if max_wait.is_none() && cost.is_none() && timeout.is_none() && !mark_unrepeatable {
         return Ok(None);
     }
     let send_within = timeout.map(|timeout| need.send_within(timeout));
-    Ok(Some(RequestOptions { max_wait, cost, send_within, ..RequestOptions::default() }))
+    Ok(Some(RequestOptions {
+        max_wait,
+        cost,
+        send_within,
+        mark_unrepeatable,
+        ..RequestOptions::default()
+    }))
 }
 
 struct Invalid;

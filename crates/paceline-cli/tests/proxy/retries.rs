@@ -165,6 +165,62 @@ async fn an_open_breaker_is_a_503_with_a_wait() {
 }
 
 #[tokio::test]
+async fn a_retried_call_that_the_breaker_ends_stops_the_sdk() {
+    // The call's second attempt is answered only once other calls have opened the breaker.
+    let (listener, address) = listen().await;
+    let proxy = Proxy::start(&format!("http://{address}"), &["--max-attempts", "3"]).await;
+    let accept = async || {
+        let (mut upstream, _) = soon(listener.accept()).await.unwrap();
+        read_until(&mut upstream, "\r\n\r\n").await;
+        upstream
+    };
+    let down = b"HTTP/1.1 503 Down\r\nconnection: close\r\ncontent-length: 0\r\n\r\n";
+    let outage = async {
+        accept().await.write_all(down).await.unwrap();
+        let mut second = accept().await;
+        let others = async {
+            loop {
+                let response = proxy.send(Request::post("/"), "").await;
+                if header(&response, "paceline-attempts") == Some("0") {
+                    return assert_eq!(header(&response, "x-should-retry"), None);
+                }
+            }
+        };
+        let fail_all = async || {
+            loop {
+                accept().await.write_all(down).await.unwrap();
+            }
+        };
+        tokio::select! { () = soon(others) => {}, () = fail_all() => {} }
+        second.write_all(down).await.unwrap();
+        fail_all().await
+    };
+    let response =
+        tokio::select! { response = proxy.get("/") => response, () = outage => unreachable!() };
+    // On a slow machine a probe may be due by now, and this call may spend its last attempt on it.
+    assert!(matches!(header(&response, "paceline-reason"), Some("breaker_open" | "attempts")));
+    assert_eq!(header(&response, "x-should-retry"), Some("false"));
+}
+
+#[tokio::test]
+async fn an_sdk_is_told_not_to_repeat_a_success_that_stored_something() {
+    let api = Api::start(&[OK]).await;
+    let proxy = Proxy::start(&api.url(), &["--provider", "anthropic"]).await;
+    for (path, body, expected) in [
+        ("/v1/messages", r#"{"model":"m"}"#, None),
+        ("/v1/messages", r#"{"model":"m","container":"c"}"#, Some("false")),
+        ("/v1/messages/batches", "{}", Some("false")),
+    ] {
+        let request = Request::post(path).header("x-stainless-retry-count", "0");
+        let response = proxy.send(request, body).await;
+        assert_eq!(
+            (response.body().as_str(), header(&response, "x-should-retry")),
+            ("ok", expected)
+        );
+    }
+}
+
+#[tokio::test]
 async fn a_waiting_call_is_dropped_when_its_client_leaves() {
     let api = Api::start(&[Step::Hang, OK]).await;
     let proxy = Proxy::start(&api.url(), &["--max-concurrency", "1", "--max-wait", "1h"]).await;
@@ -204,10 +260,12 @@ async fn a_generated_key_is_handed_back_with_an_unknown_outcome() {
 }
 
 #[tokio::test]
-async fn only_a_first_attempts_rejection_is_a_known_outcome() {
+async fn a_rejection_is_a_known_outcome_unless_an_earlier_attempt_may_have_run() {
     const MISSING: Step = Step::Reply(404, &[], "");
     for (steps, outcome) in [
         (&[MISSING][..], None),
+        (&[REFUSED_BRIEFLY, MISSING], None),
+        (&[Step::Break, REFUSED_BRIEFLY, MISSING], Some("unknown")),
         (&[Step::Break, MISSING], Some("unknown")),
         (&[Step::Reply(500, &[("x-should-retry", "false")], "")], Some("unknown")),
     ] {

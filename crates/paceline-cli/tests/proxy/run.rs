@@ -90,6 +90,22 @@ async fn an_empty_value_counts_as_unset_and_each_run_has_its_own_token() {
 }
 
 #[tokio::test]
+async fn a_socks_proxy_fails_only_the_calls_that_would_need_it() {
+    let api = Api::start(&[OK]).await;
+    for (variable, status) in [("OPENAI_BASE_URL", 200), ("ANTHROPIC_BASE_URL", 502)] {
+        let mut command = shell(&[], &format!("echo ${variable}; cat"));
+        command.env("ALL_PROXY", "socks5://127.0.0.1:9").env("OPENAI_BASE_URL", api.url());
+        let job = Job::start(command.env("ANTHROPIC_BASE_URL", "https://api.test")).await;
+        let response = job.get("/").await;
+        assert_eq!(response.status(), status);
+        let (code, stderr) = job.end().await;
+        assert_eq!(code, Some(0));
+        let told = [response.body(), &stderr].map(|text| text.contains("SOCKS"));
+        assert_eq!(told, [status == 502; 2], "{stderr}");
+    }
+}
+
+#[tokio::test]
 async fn both_spellings_of_no_proxy_are_extended() {
     for (env, expected) in [
         (&[][..], "127.0.0.1 127.0.0.1\n"),

@@ -20,8 +20,7 @@ async fn secure_api(steps: &[Step], protocol: &str) -> (Api, NamedTempFile) {
     let roots = NamedTempFile::new().unwrap();
     std::fs::write(&roots, identity.cert.pem()).unwrap();
     let key = identity.signing_key.serialize_der().try_into().unwrap();
-    #[allow(deprecated, reason = "the provider that the proxy uses")]
-    let provider = rustls::crypto::ring::default_provider();
+    let provider = rustls::crypto::aws_lc_rs::default_provider();
     let mut config = ServerConfig::builder_with_provider(provider.into())
         .with_safe_default_protocol_versions()
         .unwrap()

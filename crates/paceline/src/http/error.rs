@@ -23,9 +23,17 @@ pub struct Outcome {
     pub gave_up: Option<GaveUp>,
     /// Whether the server may have acted on any attempt, not only on the last.
     pub may_have_run: bool,
+    /// Whether the call failed and left open if it took effect. A final 4xx settles its own
+    /// attempt, but not an earlier one that may have run.
+    pub is_unknown: bool,
     /// The `Idempotency-Key` that was added. Send it again to repeat the call safely.
     pub generated_key: Option<HeaderValue>,
 }
+
+/// In a response's extensions, where asked for: the request may have run, and the caller must not
+/// send it again as it was, even if the response's body breaks off.
+#[derive(Clone, Copy, Debug)]
+pub struct Unrepeatable;
 
 /// Why there is no response.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]

@@ -15,7 +15,7 @@ use tower_service::Service;
 use uuid::Uuid;
 
 use super::replay::Replay;
-use super::{BoxError, Error, ErrorKind, Outcome, Provider};
+use super::{BoxError, Error, ErrorKind, Outcome, Provider, Unrepeatable};
 use super::{RequestBody, RequestOptions, ResponseBody, transport};
 use crate::Line;
 use crate::driver::{Finished, Operation, drive};
@@ -55,7 +55,7 @@ where
         head.headers.insert(&IDEMPOTENCY_KEY, key.clone());
     }
 
-    let line_options = options.for_line(&head);
+    let line_options = options.for_line(&head, provider);
     let mut exchange = Exchange {
         line: &line,
         lane: line_options.key,
@@ -67,9 +67,15 @@ where
         generated_key,
         is_unanswered: false,
         may_have_run: false,
+        is_in_doubt: false,
     };
     let finished = drive(&line, line_options, &mut exchange).await;
-    exchange.finish(finished)
+    let is_marked = options.mark_unrepeatable && exchange.is_unrepeatable_for_caller();
+    let mut response = exchange.finish(finished)?;
+    if is_marked {
+        response.extensions_mut().insert(Unrepeatable);
+    }
+    Ok(response)
 }
 
 /// Drawn from the system's randomness, since a key that collides gets another call's answer.
@@ -91,6 +97,8 @@ struct Exchange<'a, S, B> {
     is_unanswered: bool,
     /// Whether any attempt that has ended may have run.
     may_have_run: bool,
+    /// The same, leaving out an attempt that the server plainly rejected.
+    is_in_doubt: bool,
 }
 
 struct Attempt<R: Body> {
@@ -101,6 +109,12 @@ struct Attempt<R: Body> {
 impl<R: Body> Attempt<R> {
     fn failed(kind: ErrorKind, error: BoxError, verdict: Verdict) -> Self {
         Self { result: Err((kind, error)), verdict }
+    }
+
+    /// A final 4xx is the server's own word on what became of this attempt.
+    fn is_rejected(&self) -> bool {
+        self.verdict.class == Class::Permanent
+            && self.result.as_ref().is_ok_and(|response| response.status().is_client_error())
     }
 }
 
@@ -113,6 +127,7 @@ where
     type Output = Attempt<R>;
 
     async fn attempt(&mut self, _: u32) -> Attempt<R> {
+        self.is_in_doubt |= self.is_unanswered;
         self.may_have_run |= std::mem::take(&mut self.is_unanswered);
         if let Err(error) = poll_fn(|cx| self.client.poll_ready(cx)).await {
             // By tower's contract, a service that fails to get ready is of no further use.
@@ -129,6 +144,7 @@ where
         };
         self.is_unanswered = false;
         self.may_have_run |= attempt.verdict.may_have_run;
+        self.is_in_doubt |= attempt.verdict.may_have_run && !attempt.is_rejected();
 
         if attempt.verdict.class.is_failure() {
             if let Some(error) = self.body.take_failure() {
@@ -184,6 +200,7 @@ impl<S, B> Exchange<'_, S, B> {
         if let Some(inner) = head.extensions.get::<Outcome>() {
             // Another line further in owns the retries.
             verdict.may_have_run |= inner.may_have_run;
+            self.is_in_doubt |= inner.is_unknown;
             verdict.is_final |= inner.gave_up.is_some();
         }
         // A reply that may be retried is kept through the wait, where a slot would block the retry.
@@ -194,13 +211,20 @@ impl<S, B> Exchange<'_, S, B> {
     }
 
     fn sort<R: Body>(&self, error: BoxError) -> Attempt<R> {
-        let (kind, verdict) = transport::sort(&*error, &self.head.uri);
+        let (kind, verdict) = transport::sort(&*error, &self.head.uri, self.body.upload_began());
         Attempt::failed(kind, error, verdict)
     }
 
     fn is_repeatable_with(&self, body: Option<&[u8]>) -> bool {
         let Parts { method, uri, headers, .. } = &self.head;
         self.repeatable.unwrap_or_else(|| self.provider.is_repeatable(method, uri, headers, body))
+    }
+
+    /// A generated key covers our own retries only, since the caller's would get a new one.
+    fn is_unrepeatable_for_caller(&self) -> bool {
+        self.may_have_run
+            && (self.generated_key.is_some()
+                || !self.body.inspect(|body| self.is_repeatable_with(body)))
     }
 
     /// Whether the server answered before reading a body that the provider needs to see, as it
@@ -228,10 +252,12 @@ impl<S, B> Exchange<'_, S, B> {
         if let Some(gave_up) = &mut gave_up {
             gave_up.may_have_run = may_have_run;
         }
+        let is_unknown = gave_up.is_some() && (self.is_in_doubt || self.is_unanswered);
         let generated_key = self.generated_key;
         let is_plain =
             attempts == 1 && waited.is_zero() && gave_up.is_none() && generated_key.is_none();
-        let outcome = Outcome { attempts, waited, gave_up, may_have_run, generated_key };
+        let outcome =
+            Outcome { attempts, waited, gave_up, may_have_run, is_unknown, generated_key };
         match last.map(|attempt| attempt.result) {
             Some(Ok(mut response)) => {
                 self.body.detach();

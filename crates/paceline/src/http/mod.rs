@@ -43,7 +43,7 @@ mod replay;
 mod response;
 mod transport;
 
-pub use error::{Error, ErrorKind, Outcome};
+pub use error::{Error, ErrorKind, Outcome, Unrepeatable};
 pub use layer::{Pace, PaceLayer};
 pub use options::RequestOptions;
 pub use paceline_http::Provider;

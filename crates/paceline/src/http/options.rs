@@ -6,6 +6,7 @@ use http::header::{HOST, HeaderName};
 use http::request::Parts;
 use http::{HeaderMap, uri::Scheme};
 use paceline_core::CallOptions;
+use paceline_http::Provider;
 use sfv::{Dictionary, ListEntry, Parser};
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
@@ -40,11 +41,14 @@ pub struct RequestOptions {
     /// Whether to add an `Idempotency-Key` where there is none. Say yes only if the server
     /// honours keys, since a key makes the request repeatable. By default the provider decides.
     pub generate_key: Option<bool>,
+    /// Whether to put [`Unrepeatable`](super::Unrepeatable) on a response that warrants it, for a
+    /// caller with retries of its own. Finding out may mean parsing the request's body.
+    pub mark_unrepeatable: bool,
 }
 
 impl RequestOptions {
-    pub(super) fn for_line(&self, head: &Parts) -> CallOptions {
-        let mut options = CallOptions { key: lane_key(head), ..CallOptions::default() };
+    pub(super) fn for_line(&self, head: &Parts, provider: Provider) -> CallOptions {
+        let mut options = CallOptions { key: lane_key(head, provider), ..CallOptions::default() };
         if let Some(priority) = self.priority.or_else(|| urgency(&head.headers)) {
             options.priority = priority.min(LEAST_URGENT);
         }
@@ -68,15 +72,16 @@ fn urgency(headers: &HeaderMap) -> Option<u8> {
     })
 }
 
-/// One lane for each origin and credential.
-fn lane_key(head: &Parts) -> u64 {
+/// One lane for each origin, credential and resource.
+fn lane_key(head: &Parts, provider: Provider) -> u64 {
     let authority = match head.uri.authority() {
         Some(authority) => authority.as_str().as_bytes(),
         None => head.headers.get(HOST).map_or(&[][..], |host| host.as_bytes()),
     };
     let is_secure = head.uri.scheme() == Some(&Scheme::HTTPS);
     let credential = paceline_http::credential_key(&head.uri, &head.headers);
-    xxh3_64_with_seed(authority, credential ^ u64::from(is_secure))
+    let resource = provider.resource(head.uri.path());
+    xxh3_64_with_seed(authority, credential ^ (resource << 1 | u64::from(is_secure)))
 }
 
 #[cfg(test)]

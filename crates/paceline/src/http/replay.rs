@@ -26,6 +26,8 @@ struct Shared<B> {
     recording: Recording,
     /// The attempt that may read.
     turn: u32,
+    /// Whether that attempt has asked for a frame.
+    was_polled: bool,
     /// Stops that attempt from reading the source, which could overflow the recording after
     /// a retry was decided.
     is_held: bool,
@@ -54,10 +56,12 @@ impl<B> Shared<B> {
 
     fn end_turn(&mut self) {
         self.turn = self.turn.wrapping_add(1);
+        self.was_polled = false;
         self.release();
     }
 
     fn poll_next(&mut self, cx: &mut Context<'_>) -> Poll<Option<Result<Frame<Bytes>, Cut>>> {
+        self.was_polled = true;
         loop {
             if let Some(frame) = self.recording.next_frame() {
                 return Poll::Ready(Some(Ok(frame)));
@@ -108,6 +112,7 @@ impl<B: Body<Data = Bytes, Error: Into<BoxError>> + Unpin> Replay<B> {
                 state: Source::Open,
                 recording: Recording::new(&PROCESS_ALLOWANCE),
                 turn: 0,
+                was_polled: false,
                 is_held: false,
                 reader: None,
             }))
@@ -162,6 +167,11 @@ impl<B> Replay<B> {
     /// Whether some of the caller's body is still to be read.
     pub(super) fn is_open(&self) -> bool {
         self.lock().is_some_and(|shared| matches!(shared.state, Source::Open))
+    }
+
+    /// Whether the latest attempt has begun to read the body. Never so for an empty one.
+    pub(super) fn upload_began(&self) -> bool {
+        self.lock().is_some_and(|shared| shared.was_polled)
     }
 
     /// Shows the body's data, or `None` unless all of it is at hand.

@@ -16,7 +16,7 @@ type Cause<'a> = &'a (dyn StdError + 'static);
 const MAX_CAUSES: usize = 32;
 
 /// Only proof counts: an error that is not recognised may have come after the request ran.
-pub(super) fn sort(error: Cause<'_>, uri: &Uri) -> (ErrorKind, Verdict) {
+pub(super) fn sort(error: Cause<'_>, uri: &Uri, upload_began: bool) -> (ErrorKind, Verdict) {
     let mut sorted = (ErrorKind::Broken, Verdict::new(Class::Transient));
     for cause in iter::successors(Some(error), |cause| beneath(*cause)).take(MAX_CAUSES) {
         if let Some(inner) = cause.downcast_ref::<Error>() {
@@ -32,7 +32,7 @@ pub(super) fn sort(error: Cause<'_>, uri: &Uri) -> (ErrorKind, Verdict) {
         } else if is_failed_connect(cause) {
             // The walk goes on, since a certificate may be why.
             sorted = (ErrorKind::Connect, Verdict::new(Class::Unreachable).never_ran());
-        } else if is_unprocessed(cause) {
+        } else if is_unstarted(cause) || is_unprocessed(cause, upload_began) {
             sorted.1 = sorted.1.never_ran();
         } else if cause.downcast_ref().is_some_and(hyper::Error::is_user) {
             // What lies beneath is a body's error, which may be about some other connection.
@@ -78,12 +78,20 @@ fn is_failed_connect(cause: Cause<'_>) -> bool {
         || cause.downcast_ref().map(io::Error::kind) == Some(io::ErrorKind::ConnectionRefused)
 }
 
-/// hyper cancels only requests that it has not started to send. h2 reports a peer's GOAWAY only
-/// on streams above its last id, which like refused streams were not processed (RFC 9113, 8.7).
-fn is_unprocessed(cause: Cause<'_>) -> bool {
+/// An HTTP/1 connection that fails before taking a request cancels it, with that failure beneath.
+/// Other cancellations prove nothing: HTTP/2 also cancels a stream whose headers may have left.
+fn is_unstarted(cause: Cause<'_>) -> bool {
     cause.downcast_ref().is_some_and(hyper::Error::is_canceled)
-        || cause.downcast_ref::<h2::Error>().is_some_and(|error| {
-            error.is_remote()
-                && (error.is_go_away() || error.reason() == Some(h2::Reason::REFUSED_STREAM))
-        })
+        && cause.source().is_some_and(|source| source.is::<hyper::Error>())
+}
+
+/// A refused stream, or one above a GOAWAY's last id, was not processed (RFC 9113, 8.7).
+///
+/// While hyper is opening a stream, it passes on any GOAWAY without comparing ids. It reads the
+/// body only after that, so only then is a GOAWAY known to be about this stream.
+fn is_unprocessed(cause: Cause<'_>, upload_began: bool) -> bool {
+    cause.downcast_ref::<h2::Error>().is_some_and(|error| {
+        let is_refused = error.is_reset() && error.reason() == Some(h2::Reason::REFUSED_STREAM);
+        error.is_remote() && (is_refused || (error.is_go_away() && upload_began))
+    })
 }

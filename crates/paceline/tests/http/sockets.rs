@@ -1,17 +1,20 @@
 //! Real hyper, h2 and rustls errors, over loopback.
 
-use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
+use std::future::poll_fn;
+use std::pin::Pin;
 use std::sync::{Arc, Mutex};
+use std::task::Poll;
 
+use bytes::Bytes;
 use http::{Request, Response};
-use http_body_util::BodyExt;
+use http_body_util::{BodyExt, Empty};
 use hyper::body::Incoming;
 use hyper_util::client::legacy::{Client, connect::HttpConnector};
 use hyper_util::rt::{TokioExecutor, TokioIo};
 use paceline::Reason;
 use paceline::http::{Error, ErrorKind, PaceLayer, ResponseBody};
 use rustls::pki_types::PrivateKeyDer;
-use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWriteExt};
 use tokio::net::{TcpListener, TcpSocket, TcpStream};
 use tower::{Layer, ServiceExt, service_fn};
 
@@ -91,26 +94,40 @@ async fn a_connection_lost_after_sending_repeats_a_put_but_not_a_post() {
 }
 
 #[tokio::test]
-async fn a_request_that_hyper_never_started_is_retried() {
-    let url = serve(|_, socket| echo(socket)).await;
-    let attempts = Arc::new(AtomicUsize::new(0));
-    let client = service_fn(move |request: Sent| {
-        let is_first = attempts.fetch_add(1, SeqCst) == 0;
-        async move {
-            let address = request.uri().authority().unwrap().to_string();
-            let socket = TokioIo::new(TcpStream::connect(address).await.unwrap());
-            let (mut sender, connection) = hyper::client::conn::http1::handshake(socket).await?;
-            let response = sender.send_request(request);
-            if is_first {
-                drop(connection);
-            } else {
-                tokio::spawn(connection);
-            }
-            response.await
-        }
+async fn a_post_that_http1_never_started_is_retried() {
+    let client = service_fn(|request: Sent| async {
+        let request = request.map(|_| Empty::<Bytes>::new());
+        let closed = TokioIo::new(tokio::io::duplex(1024).0);
+        let (mut sender, connection) = hyper::client::conn::http1::handshake(closed).await?;
+        tokio::join!(sender.send_request(request), connection).0
     });
-    let response = quick().layer(client).oneshot(post(&url, full("x"))).await.unwrap();
-    assert_eq!(outcome(&response).attempts, 2);
+    let error = quick().layer(client).oneshot(post(URL, full("x"))).await.unwrap_err();
+    assert_eq!((error.outcome().attempts, error.outcome().may_have_run), (3, false));
+}
+
+#[tokio::test]
+async fn a_post_whose_http2_stream_was_cancelled_as_it_opened_is_sent_once() {
+    let client = service_fn(|request: Sent| async {
+        let request = request.map(|_| Empty::<Bytes>::new());
+        // The server takes whatever is written, and is gone once the headers have arrived.
+        let (near, mut far) = tokio::io::duplex(4096);
+        let (mut sender, mut connection) =
+            hyper::client::conn::http2::Builder::new(TokioExecutor::new())
+                .initial_max_send_streams(1)
+                .handshake(TokioIo::new(near))
+                .await?;
+        let response = sender.send_request(request);
+        // Polled once, hyper has queued the headers and waits to hear that the stream is open.
+        assert!(poll_fn(|cx| Poll::Ready(Pin::new(&mut connection).poll(cx))).await.is_pending());
+        read_request_head(&mut far).await;
+        drop(far);
+        tokio::task::yield_now().await;
+        let error = tokio::join!(response, connection).0.unwrap_err();
+        assert!(error.is_canceled(), "{error:?}");
+        Err::<Response<Incoming>, _>(error)
+    });
+    let error = quick().layer(client).oneshot(post(URL, full(""))).await.unwrap_err();
+    assert_eq!((error.outcome().attempts, error.outcome().is_unknown), (1, true));
 }
 
 #[tokio::test]
@@ -179,19 +196,24 @@ async fn a_refused_stream_is_retried_and_other_resets_are_not() {
     }
 }
 
-/// Waits for the request on stream 1, says GOAWAY and closes. h2's server cannot choose the id.
-async fn go_away(mut socket: TcpStream, last_stream: u8, code: u8) {
+/// Reads an HTTP/2 connection up to the end of its first request's headers.
+async fn read_request_head(socket: &mut (impl AsyncRead + Unpin)) {
     const HEADERS: u8 = 1;
     let mut preface = [0; 24];
     socket.read_exact(&mut preface).await.unwrap();
-    let empty_settings = [0, 0, 0, 4, 0, 0, 0, 0, 0];
-    socket.write_all(&empty_settings).await.unwrap();
     let mut frame = [0; 9];
     while frame[3] != HEADERS {
         socket.read_exact(&mut frame).await.unwrap();
         let length = u16::from_be_bytes([frame[1], frame[2]]);
         socket.read_exact(&mut vec![0; length.into()]).await.unwrap();
     }
+}
+
+/// Waits for the request on stream 1, says GOAWAY and closes. h2's server cannot choose the id.
+async fn go_away(mut socket: TcpStream, last_stream: u8, code: u8) {
+    let empty_settings = [0, 0, 0, 4, 0, 0, 0, 0, 0];
+    socket.write_all(&empty_settings).await.unwrap();
+    read_request_head(&mut socket).await;
     let go_away = [0, 0, 8, 7, 0, 0, 0, 0, 0, 0, 0, 0, last_stream, 0, 0, 0, code];
     socket.write_all(&go_away).await.unwrap();
     socket.shutdown().await.unwrap();
@@ -214,9 +236,14 @@ async fn goaway_retries_a_post_only_above_the_last_stream() {
 }
 
 #[tokio::test]
+async fn goaway_proves_nothing_until_an_upload_has_begun() {
+    let url = serve(|_, socket| go_away(socket, 0, 0)).await;
+    assert_eq!(attempts(send(true, post(&url, full(""))).await), 1);
+}
+
+#[tokio::test]
 async fn a_bad_certificate_is_final() {
-    #[allow(deprecated, reason = "a test needs no post-quantum key exchange")]
-    let crypto = Arc::new(rustls::crypto::ring::default_provider());
+    let crypto = Arc::new(rustls::crypto::aws_lc_rs::default_provider());
     let identity = rcgen::generate_simple_self_signed(["127.0.0.1".to_owned()]).unwrap();
     let key = PrivateKeyDer::Pkcs8(identity.signing_key.serialize_der().into());
     let server = rustls::ServerConfig::builder_with_provider(crypto.clone())

@@ -223,3 +223,17 @@ async fn a_request_that_the_client_was_never_ready_for_did_not_run() {
         assert!(!error.outcome().may_have_run);
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_spent_github_search_quota_holds_only_searches() {
+    let script = Script::answering(preset("api.github.com"), |number| match number {
+        1 => reply(429, &[("retry-after", "900")], full("")),
+        _ => status(200),
+    });
+    let send = |path| script.send(get(&format!("http://127.0.0.1{path}")));
+    assert_eq!(send("/search/issues").await.unwrap().status(), 429);
+    assert_eq!(send("/search/users").await.unwrap_err().outcome().attempts, 0);
+    for path in ["/repos/acme/search/issues", "/graphql", "/search/code"] {
+        assert_eq!(send(path).await.unwrap().status(), 200, "{path}");
+    }
+}
