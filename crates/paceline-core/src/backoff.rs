@@ -33,3 +33,21 @@ impl Backoff {
         span(longest * rng.f64()).min(self.cap)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn late_retries_stay_under_the_cap_and_spread_out() {
+        let backoff = Backoff { cap: Duration::from_secs(5), ..Backoff::default() };
+        let mut rng = Rng::with_seed(1);
+        for retry in [20, 35, 65, 1025, u32::MAX] {
+            let mut per_second = [0; 5];
+            for _ in 0..10_000 {
+                per_second[backoff.delay(retry, &mut rng).as_secs() as usize] += 1;
+            }
+            assert!(per_second.iter().all(|count| (1800..2200).contains(count)), "{per_second:?}");
+        }
+    }
+}

@@ -56,9 +56,10 @@ impl Tally {
         self.calls += u64::from(evidence == Evidence::NewCall);
     }
 
-    /// Failures often return sooner than successes, so they must also outnumber the unanswered.
+    /// Failures often return sooner than successes, so the failing calls must also
+    /// outnumber the unanswered.
     fn shows_outage(self, unanswered: u64) -> bool {
-        self.failures >= FAILURES_TO_OPEN.max(unanswered) && self.calls >= CALLS_TO_OPEN
+        self.failures >= FAILURES_TO_OPEN && self.calls >= CALLS_TO_OPEN.max(unanswered)
     }
 }
 
@@ -98,6 +99,10 @@ pub(crate) struct Breaker {
     phase: Phase,
     ramp: Option<Ramp>,
     last_sent: u64,
+    /// The last send before the latest recovery.
+    recovered_after: u64,
+    /// Whether every attempt without a number left before that recovery.
+    unnumbered_are_late: bool,
 }
 
 impl Breaker {
@@ -137,6 +142,19 @@ impl Breaker {
         ramp.began.plus_secs((beyond_successes.log2() * RAMP_DOUBLING_SECS).min(RAMP_SECS))
     }
 
+    /// Whether the attempt left before an outage that has since ended.
+    pub fn is_late(&self, ticket: &Ticket) -> bool {
+        match ticket.number {
+            0 => self.unnumbered_are_late,
+            number => number <= self.recovered_after,
+        }
+    }
+
+    /// Calls have taken the healthy path.
+    pub fn on_unnumbered_sends(&mut self) {
+        self.unnumbered_are_late = false;
+    }
+
     pub fn on_send(&mut self, ticket: &mut Ticket, now: Moment) {
         self.last_sent = ticket.number;
         match &mut self.phase {
@@ -162,6 +180,7 @@ impl Breaker {
             Phase::Open { after, .. } if ticket.number <= *after => {}
             Phase::Open { .. } => {
                 self.phase = Phase::Healthy;
+                (self.recovered_after, self.unnumbered_are_late) = (self.last_sent, true);
                 self.ramp = Some(Ramp { began: now, successes: 0 });
             }
             _ => self.phase = Phase::Healthy,
@@ -188,6 +207,9 @@ impl Breaker {
         now: Moment,
         rng: &mut Rng,
     ) {
+        if self.is_late(ticket) {
+            return;
+        }
         if matches!(self.phase, Phase::Healthy) {
             self.phase =
                 Phase::Suspect(Streak { began: now, after: self.last_sent, ..Streak::default() });

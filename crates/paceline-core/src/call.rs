@@ -94,6 +94,7 @@ enum Phase {
     Passed,
     Sent(Ticket),
     Sleeping {
+        rank: Rank,
         until: Moment,
         needs_funds: bool,
     },
@@ -219,6 +220,12 @@ impl Progress {
         self.history.get_or_insert_default()
     }
 
+    /// The call's place in the order, which it keeps from its first need of one.
+    fn rank(&mut self, state: &mut State) -> Rank {
+        let (priority, is_first) = (self.options.priority, self.attempts == 0);
+        *self.history().rank.get_or_insert_with(|| state.new_rank(priority, is_first))
+    }
+
     #[inline]
     fn deadline(&self) -> Moment {
         self.options.deadline.map_or(Moment::NEVER, |deadline| self.started + deadline)
@@ -247,7 +254,7 @@ impl Progress {
             Phase::New | Phase::Over => {}
             Phase::Passed => state.abandon(key, &Ticket::default()),
             Phase::Sent(ticket) => state.abandon(key, &ticket),
-            Phase::Sleeping { .. } => state.totals.sleeping -= 1,
+            Phase::Sleeping { rank, .. } => state.end_sleep(rank),
             Phase::Queued(rank) => {
                 state.queue.leave(rank, &mut state.lanes, state.now);
                 if let Some(Ok(ticket)) = state.queue.collect(rank) {

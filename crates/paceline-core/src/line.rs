@@ -56,12 +56,13 @@ impl Line {
 
     /// Refuses every waiting and future call. Running attempts go on, but are not retried.
     pub fn close(&self, clock: &impl Clock) {
-        self.update(clock, |state| state.is_closed = true);
+        self.update(clock, State::close);
     }
 
     /// Takes an extra concurrency slot for a running attempt, to outlast its verdict, as a
     /// streamed reply does. Returns false, and takes none, when no limit is in force.
     pub fn occupy(&self, key: u64, clock: &impl Clock) -> bool {
+        // The gate is open only while there is no limit, set or learned.
         !self.gate.looks_open()
             && self.locked(clock, |state| {
                 let is_limited = state.max_concurrency.or(state.concurrency.limit()).is_some();
@@ -110,7 +111,7 @@ impl Line {
     pub(crate) fn locked<T>(&self, clock: &impl Clock, work: impl FnOnce(&mut State) -> T) -> T {
         let now = clock.now();
         let mut state = self.state.lock().unwrap_or_else(PoisonError::into_inner);
-        state.now = state.now.max(now);
+        state.advance_to(now);
         if std::mem::take(&mut state.gate_is_open) {
             state.count_passed(self.gate.close());
         }

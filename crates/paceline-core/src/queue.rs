@@ -60,6 +60,11 @@ impl Queue {
         self.waiters.is_empty()
     }
 
+    /// The waiters, and the calls that have yet to collect their answer.
+    pub fn unserved(&self) -> usize {
+        self.waiters.len() + self.answers.len()
+    }
+
     pub fn least_urgent(&self) -> Option<Rank> {
         self.waiters.last_key_value().map(|(&rank, _)| rank)
     }

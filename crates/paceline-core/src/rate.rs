@@ -43,7 +43,8 @@ impl FromStr for Rate {
         let read = || {
             let (count, period) = text.split_once('/')?;
             let period = period.trim();
-            let period = parse_duration(period).or_else(|_| parse_duration(&format!("1{period}")));
+            let implied = if period.starts_with(char::is_alphabetic) { "1" } else { "" };
+            let period = parse_duration(&format!("{implied}{period}"));
             Some(Self { count: count.trim().parse().ok()?, period: period.ok()? })
         };
         let has_unit = text.trim_end().ends_with(char::is_alphabetic);

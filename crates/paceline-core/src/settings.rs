@@ -6,6 +6,9 @@ use std::time::Duration;
 
 use crate::{Backoff, Rate};
 
+/// No useful duration is longer, and humantime panics on some sums that are.
+const LONGEST_DURATION_TEXT: usize = 24;
+
 /// What a line does when calls cannot go now.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Profile {
@@ -139,12 +142,12 @@ impl Settings {
     }
 
     /// `max_wait`, or its default, which never undercuts a deadline that the user chose.
-    pub(crate) fn patience(&self) -> Duration {
+    pub(crate) fn patience(&self, deadline: Option<Duration>) -> Duration {
         let default = Duration::from_secs(match self.profile {
             Profile::Standard => 60,
             Profile::Bulk => 600,
         });
-        self.max_wait.unwrap_or(default.max(self.deadline.unwrap_or_default()))
+        self.max_wait.unwrap_or(default.max(deadline.unwrap_or_default()))
     }
 }
 
@@ -153,10 +156,14 @@ impl Settings {
 /// # Errors
 /// The text is not a duration with a unit.
 pub fn parse_duration(text: &str) -> Result<Duration, SettingError> {
-    humantime::parse_duration(text).map_err(|_| {
-        let problem = "is not a duration; write a number and a unit, such as 500ms, 30s or 2m";
-        SettingError::new("duration", format!("{text:?} {problem}"))
-    })
+    let refuse = |fault: &str| {
+        let advice = "write a number and a unit, such as 500ms, 30s or 2m";
+        SettingError::new("duration", format!("{fault}; {advice}"))
+    };
+    if text.len() > LONGEST_DURATION_TEXT {
+        return Err(refuse(&format!("a duration has at most {LONGEST_DURATION_TEXT} characters")));
+    }
+    humantime::parse_duration(text).map_err(|_| refuse(&format!("{text:?} is not a duration")))
 }
 
 fn parse_count(text: &str) -> Result<u32, SettingError> {

@@ -17,7 +17,8 @@ pub struct Snapshot {
     pub retries: u64,
     /// Calls that ended without success.
     pub gave_up: u64,
-    /// Time spent queueing and sleeping, added up over all calls.
+    /// Time spent queueing and sleeping, added up over all calls, those that were
+    /// cancelled or are still waiting included.
     pub waited: Duration,
     /// Calls waiting for their turn.
     pub queued: usize,

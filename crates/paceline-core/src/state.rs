@@ -1,5 +1,8 @@
 //! Everything behind a line's lock, and the choice of which call goes next.
 
+use std::collections::BTreeMap;
+use std::task::Waker;
+
 use fastrand::Rng;
 
 use crate::breaker::{Breaker, Evidence};
@@ -41,7 +44,10 @@ pub(crate) struct State {
     pub max_concurrency: Option<u64>,
     /// The counters; the other fields are filled in by `snapshot`.
     pub totals: Snapshot,
-    pub last_success: Moment,
+    /// When an attempt last got a final answer, good or bad, so that the queue moved for good.
+    pub last_progress: Moment,
+    /// The wakers of sleeping calls, by the arrival in their rank. Only closing wakes them.
+    pub sleepers: BTreeMap<u64, Waker>,
     /// The number of the latest send known to have succeeded.
     pub newest_success: u64,
     arrivals: u64,
@@ -65,11 +71,30 @@ impl State {
                 .map(|rate| Bucket::full(rate.count, rate.as_per_second())),
             max_concurrency: settings.max_concurrency.map(u64::from),
             totals: Snapshot::default(),
-            last_success: Moment::ZERO,
+            last_progress: Moment::ZERO,
+            sleepers: BTreeMap::new(),
             newest_success: 0,
             arrivals: 0,
             fails_fast: settings.profile == Profile::Standard,
         }
+    }
+
+    /// Moves the time on, and counts it for every call that waited through it.
+    pub fn advance_to(&mut self, now: Moment) {
+        let waiting = self.queue.unserved() + self.totals.sleeping;
+        let waited = (now - self.now).saturating_mul(waiting.try_into().unwrap_or(u32::MAX));
+        self.totals.waited = self.totals.waited.saturating_add(waited);
+        self.now = self.now.max(now);
+    }
+
+    pub fn close(&mut self) {
+        self.is_closed = true;
+        self.queue.to_wake.extend(std::mem::take(&mut self.sleepers).into_values());
+    }
+
+    pub fn end_sleep(&mut self, rank: Rank) {
+        self.totals.sleeping -= 1;
+        self.sleepers.remove(&rank.arrival);
     }
 
     /// The key whose calls may skip the lock, if nothing needs to see them one by one.
@@ -92,9 +117,12 @@ impl State {
         totals.attempts += passed.started;
         totals.in_flight = (totals.in_flight + passed.started).saturating_sub(passed.succeeded);
         self.lanes.home.count_passed(passed, self.now);
+        if passed.started > 0 {
+            self.breaker.on_unnumbered_sends();
+        }
         if passed.succeeded > 0 {
             self.budget.deposit(passed.succeeded, self.now);
-            self.last_success = self.now;
+            self.last_progress = self.now;
             self.newest_success = totals.attempts;
         }
     }
@@ -204,12 +232,15 @@ impl State {
             Class::Overloaded | Class::TimedOut => Some(Load::TooMuch),
             _ => None,
         };
-        if let Some(load) = load.filter(|_| self.breaker.next_probe().is_none()) {
+        // A wave of timeouts opens the breaker part way through, and all of it shows the load.
+        let is_in_wave = class == Class::TimedOut && !ticket.is_probe;
+        let is_current =
+            (is_in_wave || self.breaker.next_probe().is_none()) && !self.breaker.is_late(ticket);
+        if let Some(load) = load.filter(|_| is_current) {
             self.concurrency.on_result(ticket, load, self.totals.in_flight, self.totals.attempts);
         }
         self.vacate(key);
         if class == Class::Success {
-            self.last_success = now;
             self.newest_success = self.newest_success.max(ticket.number);
             self.budget.deposit(1, now);
             self.breaker.on_success(ticket, now);
@@ -225,6 +256,9 @@ impl State {
         }
 
         let lane = self.lanes.get(key);
+        if matches!(class, Class::Success | Class::Permanent) {
+            (self.last_progress, lane.last_success) = (now, now);
+        }
         lane.on_reply(ticket, cost, verdict, evidence != Evidence::None, now);
         if lane.held_until(now).is_some_and(|until| until > lane.first_give_up) {
             lane.first_give_up = Moment::NEVER;

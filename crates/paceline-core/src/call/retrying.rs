@@ -90,20 +90,21 @@ impl Progress {
         }
 
         let now = state.now;
-        let lane = state.lanes.get(key);
         let (give_up_at, reason) = self.limit(settings, now);
-        let until = now + sleep;
-        let resume = until.max(lane.held_until(now).unwrap_or_default());
+        // A refusal's wait holds the lane; a failure's is this call's own.
+        let asked = verdict.wait.filter(|_| class.is_failure()).unwrap_or_default();
+        let least = now + sleep.max(asked);
+        let lane = state.lanes.get(key);
+        let resume = least.max(lane.held_until(now).unwrap_or_default());
         if resume > give_up_at {
-            // The spread on a server's wait must not cost the call its retry.
-            let least = now + verdict.wait.unwrap_or(Duration::MAX);
-            if least > give_up_at || resume > until {
-                return Err(Refusal { reason, retry_after: verdict.wait.or(Some(resume - now)) });
-            }
+            return Err(Refusal { reason, retry_after: verdict.wait.or(Some(resume - now)) });
         }
-        let delay = resume.min(give_up_at).max(lane.ready_at(cost)) - now;
-        let needs_funds = class.is_failure();
-        self.phase = Phase::Sleeping { until: until.min(give_up_at), needs_funds };
+        // The spread must not cost the call its retry.
+        let spread = span(asked.as_secs_f64() * WAIT_SPREAD).min((give_up_at - least) / 2);
+        let until = least.max(now + asked + spread.mul_f64(state.rng.f64()));
+        let delay = until.max(resume).max(lane.ready_at(cost)) - now;
+        let rank = self.rank(state);
+        self.phase = Phase::Sleeping { rank, until, needs_funds: class.is_failure() };
         self.history().since = now;
         state.totals.sleeping += 1;
         Ok(Next::Retry { delay })
@@ -187,9 +188,9 @@ impl Progress {
         }
         if ticket.is_probe {
             // To the back, so that the next probe is a different call.
-            history.rank = Some(state.new_rank(priority, true));
+            let last = state.queue.least_urgent().map_or(priority, |rank| rank.priority);
+            history.rank = Some(state.new_rank(priority.max(last), true));
         }
-        let asked = verdict.wait.unwrap_or_default();
-        sleep.max(asked.saturating_add(span(asked.as_secs_f64() * WAIT_SPREAD * state.rng.f64())))
+        sleep
     }
 }

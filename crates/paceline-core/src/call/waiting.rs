@@ -23,11 +23,12 @@ impl Progress {
                 state.totals.calls += 1;
                 false
             }
-            Phase::Sleeping { until, .. } if until > state.now && !state.is_closed => {
+            Phase::Sleeping { rank, until, .. } if until > state.now && !state.is_closed => {
+                state.sleepers.insert(rank.arrival, waker.clone());
                 return Ok(Step::Wait { resume_at: until, give_up_at: Moment::NEVER });
             }
-            Phase::Sleeping { needs_funds, .. } => {
-                state.totals.sleeping -= 1;
+            Phase::Sleeping { rank, needs_funds, .. } => {
+                state.end_sleep(rank);
                 let since = self.history().since;
                 self.end_wait(state, since);
                 needs_funds
@@ -52,10 +53,8 @@ impl Progress {
         if let (Err(ready), Profile::Standard) = (funded, settings.profile) {
             return Err(Refusal { reason: Reason::Budget, retry_after: Some(ready - now) });
         }
-        let (priority, is_first) = (self.options.priority, self.attempts == 0);
-        let history = self.history();
-        history.since = now;
-        let rank = *history.rank.get_or_insert_with(|| state.new_rank(priority, is_first));
+        self.history().since = now;
+        let rank = self.rank(state);
 
         if funded.is_ok()
             && state.queue.is_empty()
@@ -109,13 +108,24 @@ impl Progress {
         let charged_from = self.charged_from(settings, state);
         if let Some(answer) = state.queue.collect(rank) {
             self.end_wait(state, charged_from);
-            return answer.map(|ticket| self.send(state, ticket));
+            let ticket = answer?;
+            if now < self.deadline() {
+                return Ok(self.send(state, ticket));
+            }
+            // An attempt with no time to run could still take effect.
+            state.abandon(self.options.key, &ticket);
+            state.dispatch(&line.ceiling, None);
+            return Err(Reason::Deadline.into());
         }
 
         let (give_up_at, reason) = self.limit(settings, charged_from);
         let lane = state.lanes.get(self.options.key);
-        if now >= give_up_at || lane.held_until(now).is_some_and(|until| until > give_up_at) {
-            let ready = lane.held_until(now).unwrap_or(lane.ready_at(self.options.cost));
+        let held_until = lane.held_until(now);
+        let ready = held_until.unwrap_or(lane.ready_at(self.options.cost));
+        // Only the reply to some other attempt could bring a pace or a quota forward.
+        let is_certain =
+            held_until.is_some() || (lane.in_flight == 0 && lane.waiting.first() == Some(&rank));
+        if now >= give_up_at || (is_certain && ready > give_up_at) {
             let ready = ready.max(state.breaker.next_probe().unwrap_or_default());
             state.queue.leave(rank, &mut state.lanes, now);
             state.dispatch(&line.ceiling, None);
@@ -136,12 +146,13 @@ impl Progress {
         }
         let lane = state.lanes.get(self.options.key);
         let waits_on_own_lane = matches!(lane.filing, Filing::Until(_));
-        since.max(if waits_on_own_lane { lane.last_success } else { state.last_success })
+        since.max(if waits_on_own_lane { lane.last_success } else { state.last_progress })
     }
 
     /// The last moment until which the call can wait, and the limit that sets it.
     pub(super) fn limit(&mut self, settings: &Settings, charged_from: Moment) -> (Moment, Reason) {
-        let patience = self.options.max_wait.unwrap_or_else(|| settings.patience());
+        let patience =
+            self.options.max_wait.unwrap_or_else(|| settings.patience(self.options.deadline));
         let send_by =
             self.options.send_within.map_or(Moment::NEVER, |within| self.started + within);
         let limits = [
@@ -159,7 +170,6 @@ impl Progress {
         let waited = state.now - history.since;
         history.waited = history.waited.saturating_add(waited);
         history.charged = history.charged.saturating_add(state.now - charged_from);
-        state.totals.waited = state.totals.waited.saturating_add(waited);
     }
 
     fn send(&mut self, state: &mut State, ticket: Ticket) -> Step {

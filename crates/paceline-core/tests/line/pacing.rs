@@ -1,0 +1,103 @@
+use crate::harness::*;
+
+/// A token bucket of 40 a second with a burst of 20, which sends bare refusals.
+fn limited() -> impl FnMut(Sent) -> (Duration, Verdict) {
+    let (mut tokens, mut as_of) = (20.0, Duration::ZERO);
+    move |sent| {
+        tokens = f64::min(tokens + (sent.at - as_of).as_secs_f64() * 40.0, 20.0);
+        as_of = sent.at;
+        if tokens < 1.0 {
+            return (ms(5), RateLimited.into());
+        }
+        tokens -= 1.0;
+        reply(Success)
+    }
+}
+
+fn quota(remaining: u64, limit: u64) -> Option<Quota> {
+    let reset = Some(Reset::WindowEnds(secs(3000)));
+    Some(Quota { remaining, limit: Some(limit), reset, window: None })
+}
+
+fn time_job(sim: &mut Sim, callers: usize, calls: usize) -> Duration {
+    let began = sim.now();
+    sim.job(callers, calls);
+    sim.finish();
+    assert_eq!(sim.lost(), 0);
+    sim.now() - began
+}
+
+#[test]
+fn a_healthy_line_adds_no_delay_and_counts_every_call() {
+    let mut sim = Sim::new(&[], always(Success));
+    assert_eq!(time_job(&mut sim, 10, 100), LATENCY * 10);
+    assert!(sim.is_lock_free());
+    let Snapshot { calls, attempts, waited, rate, .. } = sim.snapshot();
+    assert_eq!((calls, attempts, waited, rate), (101, 101, Duration::ZERO, None));
+}
+
+#[test]
+fn the_rate_is_learned_from_bare_refusals() {
+    let mut sim = Sim::new(&[BULK], limited());
+    let took = time_job(&mut sim, 64, 2000);
+    assert!(took < secs(65) && sim.sends.len() < 2300, "{took:?}, {}", sim.sends.len());
+}
+
+#[test]
+fn one_stray_refusal_does_not_teach_a_tiny_rate() {
+    for stray in [0, 500] {
+        let mut sim = Sim::new(&[], move |sent| {
+            reply(if sent.index == stray { RateLimited } else { Success })
+        });
+        let took = time_job(&mut sim, 10, 2000);
+        assert!(took < secs(30), "{took:?} after a refusal of send {stray}");
+    }
+}
+
+#[test]
+fn an_idle_line_earns_no_speed_and_then_forgets_its_rate() {
+    let mut sim = Sim::new(&[BULK], limited());
+    time_job(&mut sim, 64, 1000);
+    for (idle, at_once) in [(20, 1..=25), (3600, 100..=100)] {
+        sim.run_for(secs(idle));
+        let now = sim.now();
+        time_job(&mut sim, 100, 100);
+        assert!(at_once.contains(&sim.sent_in(now..now + ms(1))), "after {idle} s");
+    }
+}
+
+#[test]
+fn the_line_is_lock_free_again_after_trouble() {
+    for (class, count) in [(Transient, 1), (Overloaded, 1), (Overloaded, 40), (RateLimited, 5)] {
+        let mut sim = Sim::new(&[BULK], first(count, class));
+        time_job(&mut sim, 20, 20);
+        time_job(&mut sim, 1, 10_000);
+        assert!(sim.is_lock_free(), "after {count} of {class:?}");
+    }
+}
+
+#[test]
+fn an_hourly_quota_with_room_left_does_not_slow_a_short_job() {
+    let mut sim = Sim::new(&[], |sent| {
+        let mut verdict = Verdict::new(Success);
+        verdict.requests = quota(900 - sent.index as u64, 5000);
+        reply(verdict)
+    });
+    assert_eq!(time_job(&mut sim, 10, 300), LATENCY * 30);
+}
+
+#[test]
+fn a_reported_quota_too_small_for_a_call_ends_it_at_once() {
+    let mut verdict = Verdict::new(Success);
+    verdict.cost = quota(40, 100);
+    let mut sim = Sim::new(&[], always(verdict));
+    sim.call(CallOptions::default());
+    let mut call =
+        |cost| sim.call(options(|o| (o.cost, o.cost_is_declared) = (cost, true))).unwrap();
+    assert_eq!(call(500).reason, Reason::TooLarge);
+    let end = call(60);
+    assert_eq!(
+        (end.reason, end.waited, end.retry_after),
+        (Reason::MaxWait, ms(0), Some(secs(3000)))
+    );
+}

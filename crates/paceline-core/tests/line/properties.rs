@@ -1,0 +1,180 @@
+use proptest::collection::vec;
+use proptest::option::weighted;
+use proptest::prelude::*;
+use proptest::sample::{Index, select, subsequence};
+use proptest::test_runner::RngSeed;
+
+use crate::harness::*;
+
+const RATE: (&str, &str) = ("rate", "5/s");
+const CONCURRENCY: (&str, &str) = ("max_concurrency", "3");
+const SETTINGS: &[(&str, &str)] = &[
+    BULK,
+    RATE,
+    CONCURRENCY,
+    ("cost_rate", "100/s"),
+    ("max_queue", "8"),
+    ("max_keys", "3"),
+    ("max_attempts", "9"),
+    ("attempt_timeout", "2s"),
+    ("deadline", "100s"),
+    ("base", "0s"),
+];
+
+#[derive(Clone, Debug)]
+enum Action {
+    Start(CallOptions, usize),
+    Cancel(Index),
+    Pass(Duration),
+}
+
+fn span() -> impl Strategy<Value = Duration> + Clone {
+    prop_oneof![Just(0), 0..200u64, 0..20_000u64].prop_map(ms)
+}
+
+fn extreme_span() -> impl Strategy<Value = Duration> + Clone {
+    let extremes = vec![Duration::from_nanos(1), secs(1 << 33), secs(u64::MAX), Duration::MAX];
+    prop_oneof![span(), select(extremes)]
+}
+
+fn amount() -> impl Strategy<Value = u64> + Clone {
+    prop_oneof![6 => 0..150u64, 1 => select(vec![0, 1 << 53, u64::MAX - 1, u64::MAX])]
+}
+
+fn replies(
+    waits: impl Strategy<Value = Duration> + Clone,
+) -> impl Strategy<Value = Vec<(Duration, Verdict)>> {
+    let reset = (any::<bool>(), waits.clone()).prop_map(|(ends, span)| {
+        if ends { Reset::WindowEnds(span) } else { Reset::FullAgain(span) }
+    });
+    let quota =
+        (amount(), weighted(0.8, amount()), weighted(0.8, reset), weighted(0.3, waits.clone()))
+            .prop_map(|(remaining, limit, reset, window)| Quota {
+                remaining,
+                limit,
+                reset,
+                window,
+            });
+    let class = select(vec![
+        Success,
+        Success,
+        RateLimited,
+        Overloaded,
+        Unreachable,
+        TimedOut,
+        Transient,
+        Permanent,
+    ]);
+    let parts =
+        (span(), class, weighted(0.3, waits), weighted(0.1, quota.clone()), weighted(0.1, quota));
+    let reply = parts.prop_map(|(latency, class, wait, requests, cost)| {
+        let mut verdict = Verdict::new(class);
+        (verdict.wait, verdict.requests, verdict.cost) = (wait, requests, cost);
+        (latency, verdict)
+    });
+    vec(reply, 1..12)
+}
+
+fn actions(limits: impl Strategy<Value = Duration> + Clone) -> impl Strategy<Value = Vec<Action>> {
+    let limit = weighted(0.15, limits);
+    let limits = [limit.clone(), limit.clone(), limit.clone(), limit];
+    let keys = prop_oneof![3 => Just(0), 1 => 0..5u64];
+    let start = (keys, 0..8u8, amount(), any::<bool>(), limits, 1..10usize).prop_map(
+        |(key, priority, cost, cost_is_declared, limits, count)| {
+            let [max_wait, send_within, deadline, attempt_timeout] = limits;
+            let options = CallOptions {
+                key,
+                priority,
+                cost,
+                cost_is_declared,
+                max_wait,
+                send_within,
+                deadline,
+                attempt_timeout,
+            };
+            Action::Start(options, count)
+        },
+    );
+    let cancel = any::<Index>().prop_map(Action::Cancel);
+    vec(prop_oneof![start, cancel, span().prop_map(Action::Pass)], 1..40)
+}
+
+fn play(
+    seed: u64,
+    settings: &[(&str, &str)],
+    replies: Vec<(Duration, Verdict)>,
+    actions: &[Action],
+) -> Sim {
+    let mut sim = Sim::seeded(seed, settings, move |sent| replies[sent.index % replies.len()]);
+    for action in actions {
+        match *action {
+            Action::Start(options, count) => (0..count).for_each(|_| _ = sim.start_with(options)),
+            Action::Cancel(index) if sim.calls() > 0 => sim.cancel(index.index(sim.calls())),
+            Action::Cancel(_) => {}
+            Action::Pass(span) => sim.run_for(span),
+        }
+        sim.run_while(|_| false);
+    }
+    sim
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig {
+        cases: 600,
+        rng_seed: RngSeed::Fixed(1),
+        failure_persistence: None,
+        max_shrink_iters: 1000,
+        ..ProptestConfig::default()
+    })]
+
+    #[test]
+    fn every_call_ends_and_no_wait_or_ceiling_is_broken(
+        seed: u64,
+        settings in subsequence(SETTINGS, 0..5),
+        replies in replies(span()),
+        actions in actions(span()),
+    ) {
+        let mut sim = play(seed, &settings, replies, &actions);
+        sim.finish();
+        for &(at, call, sends_before, verdict) in &sim.replies {
+            let Some(wait) = verdict.wait else { continue };
+            let key = sim.sends.iter().find(|sent| sent.call == call).unwrap().key;
+            let holds_line = matches!(verdict.class, Success | RateLimited);
+            let mut later = sim.sends[sends_before..].iter();
+            let next = later.find(|sent| sent.call == call || (holds_line && sent.key == key));
+            prop_assert!(next.is_none_or(|sent| sent.at >= at + wait), "{next:?} is early");
+        }
+        if settings.contains(&RATE) {
+            for (index, sent) in sim.sends.iter().enumerate() {
+                for (gaps, later) in sim.sends[index..].iter().take(20).enumerate() {
+                    // Sends may catch up on a late timer by a few milliseconds.
+                    prop_assert!(later.at - sent.at + ms(4) >= ms(200) * gaps as u32);
+                }
+            }
+        }
+        if settings.contains(&CONCURRENCY) {
+            prop_assert!(sim.sends.iter().all(|sent| sent.in_flight <= 3));
+        }
+    }
+
+    #[test]
+    fn extreme_values_neither_panic_nor_leak(
+        seed: u64,
+        settings in subsequence(SETTINGS, 0..5),
+        replies in replies(extreme_span()),
+        actions in actions(extreme_span()),
+    ) {
+        let mut sim = play(seed, &settings, replies, &actions);
+        sim.run_for(secs(4000));
+        sim.shared.line.close(&sim.moment());
+        sim.finish();
+    }
+
+    #[test]
+    fn no_text_makes_a_setting_panic(text in "(18446744073709551615|1000|[0-9]{1,3}|ms|[smy /.]){0,7}") {
+        for name in ["max_wait", "rate"] {
+            let result = Settings::default().set(name, &text);
+            prop_assert!(result.err().is_none_or(|error| error.setting() == name));
+        }
+    }
+}
