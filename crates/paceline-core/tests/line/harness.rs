@@ -152,12 +152,17 @@ impl Sim {
     }
 
     pub fn start_with(&mut self, options: CallOptions) -> usize {
+        let id = self.add(options);
+        self.poll(id);
+        id
+    }
+
+    fn add(&mut self, options: CallOptions) -> usize {
         let id = self.callers.len();
         let call = Some(Call::new(Handle(self.shared.clone()), options));
         let waker = Arc::new(Bell(id, self.bells.0.clone())).into();
         let (key, due) = (options.key, Moment::NEVER);
         self.callers.push(Caller { call, key, waker, due, running: None, end: None });
-        self.poll(id);
         id
     }
 
@@ -305,7 +310,8 @@ impl Sim {
         self.callers[id].end = Some((self.now(), gave_up));
         if self.backlog > 0 {
             self.backlog -= 1;
-            self.start(1);
+            let next = self.add(CallOptions::default());
+            self.callers[next].waker.wake_by_ref();
         }
     }
 }
