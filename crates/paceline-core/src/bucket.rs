@@ -26,7 +26,10 @@ impl Bucket {
     /// When `amount` is there to take. More than fits goes when the bucket is full.
     pub fn ready_at(&self, amount: f64) -> Moment {
         let missing = amount.min(self.size) - self.level;
-        if missing > 0.0 { self.as_of.plus_secs(missing / self.per_second) } else { Moment::ZERO }
+        if missing > 0.0 {
+            return self.as_of.plus_secs(missing / self.per_second);
+        }
+        Moment(self.as_of.0.saturating_sub((-missing / self.per_second * 1e9) as u64))
     }
 
     pub fn take(&mut self, amount: f64, now: Moment) {

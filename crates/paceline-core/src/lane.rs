@@ -1,14 +1,17 @@
-//! What a line knows about one key: its pace, its quotas and any wait that the server asked for.
+//! What a line knows about one key: its waiters, its pace and any wait that the server asked for.
 
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use crate::allowance::Allowance;
+use fastrand::Rng;
+
+use crate::breaker::Evidence;
 use crate::gate::Passed;
-use crate::pacer::Pacer;
+use crate::pacing::Pacing;
 use crate::queue::{Filing, Rank};
-use crate::ticket::Ticket;
-use crate::{Class, Moment, Stall, StallCause, Verdict};
+use crate::state::Report;
+use crate::ticket::{Ticket, Traffic};
+use crate::{Class, Moment, Stall, StallCause};
 
 /// A wait may be mistaken, or the quota raised, so a long one is tested this often.
 const HOLD_PROBE_EVERY: Duration = Duration::from_secs(3600);
@@ -30,31 +33,23 @@ pub(crate) struct Lane {
     pub filing: Filing,
     /// No waiter gives up before this, so a shorter hold need not wake any.
     pub first_give_up: Moment,
-    pub in_flight: u64,
+    pub traffic: Traffic,
     pub last_used: Moment,
-    pub last_success: Moment,
+    /// When a call last got a final answer from the server.
+    pub last_progress: Moment,
     /// The number of the latest send known to have succeeded.
     pub newest_success: u64,
-    sent: u64,
-    cost_sent: u64,
-    /// When, and after which send, the lane last began to run unpaced.
-    free_since: (Moment, u64),
+    pub pacing: Pacing,
     hold: Option<Hold>,
-    pacer: Option<Pacer>,
-    requests: Option<Allowance>,
-    cost: Option<Allowance>,
 }
 
 impl Lane {
     pub fn is_healthy(&self) -> bool {
-        self.hold.is_none()
-            && self.pacer.is_none()
-            && self.requests.is_none()
-            && self.cost.is_none()
+        self.hold.is_none() && self.pacing.is_off()
     }
 
     pub fn is_busy(&self, now: Moment) -> bool {
-        self.in_flight > 0 || !self.waiting.is_empty() || self.held_until(now).is_some()
+        self.traffic.in_flight > 0 || !self.waiting.is_empty() || self.due_at(1) > now
     }
 
     /// The end of the server's wait, unless it is over or a probe is due.
@@ -63,145 +58,89 @@ impl Lane {
         (hold.until.min(hold.next_probe) > now).then_some(hold.until)
     }
 
-    /// When a call of this cost may go, as far as this key is concerned.
+    /// When a call of this cost may go, as far as this key is concerned; never, while it must
+    /// wait for another to finish.
     pub fn ready_at(&self, cost: u64) -> Moment {
-        if let Some(hold) = self.hold.as_ref().filter(|hold| hold.next_probe < hold.until) {
-            return hold.next_probe;
+        let is_full = self.pacing.slots().is_some_and(|slots| self.traffic.in_flight >= slots);
+        if is_full { Moment::NEVER } else { self.due_at(cost) }
+    }
+
+    /// When time alone no longer holds such a call back.
+    pub fn due_at(&self, cost: u64) -> Moment {
+        match &self.hold {
+            Some(hold) if hold.next_probe < hold.until => hold.next_probe,
+            Some(hold) => hold.until.max(self.pacing.ready_at(cost)),
+            None => self.pacing.ready_at(cost),
         }
-        let hold = self.hold.as_ref().map(|hold| hold.until);
-        let pace = self.pacer.as_ref().map(Pacer::ready_at);
-        hold.max(pace).unwrap_or_default().max(self.quota_ready_at(cost))
-    }
-
-    fn quota_ready_at(&self, cost: u64) -> Moment {
-        let requests = self.requests.as_ref().map(|quota| quota.ready_at(1));
-        requests.max(self.cost.as_ref().map(|quota| quota.ready_at(cost))).unwrap_or_default()
-    }
-
-    pub fn can_ever_afford(&self, cost: u64) -> bool {
-        self.cost.as_ref().and_then(|quota| quota.limit).is_none_or(|limit| cost <= limit)
     }
 
     pub fn count_passed(&mut self, passed: Passed, now: Moment) {
-        self.sent += passed.started;
-        self.in_flight = (self.in_flight + passed.started).saturating_sub(passed.succeeded);
+        let traffic = &mut self.traffic;
+        traffic.sent += passed.started;
+        traffic.in_flight = (traffic.in_flight + passed.started).saturating_sub(passed.succeeded);
         if passed.succeeded > 0 {
-            self.last_success = now;
-            self.newest_success = self.sent;
+            self.last_progress = now;
+            self.newest_success = traffic.sent;
         }
     }
 
     pub fn on_send(&mut self, ticket: &mut Ticket, cost: u64, now: Moment) {
-        if self.pacer.take_if(|pacer| pacer.has_lapsed(now)).is_some() || self.sent == 0 {
-            self.free_since = (now, self.sent);
-        }
-        self.sent += 1;
-        self.cost_sent = self.cost_sent.wrapping_add(cost);
-        self.in_flight += 1;
+        self.pacing.on_send(&self.traffic, cost, now);
+        self.traffic.on_send(ticket, cost);
         self.last_used = now;
-        ticket.lane_number = self.sent;
-        ticket.lane_cost = self.cost_sent;
-        ticket.lane_in_flight = self.in_flight;
-
         self.hold.take_if(|hold| hold.until <= now);
         if let Some(hold) = &mut self.hold {
-            hold.probe = Some(self.sent);
+            hold.probe = Some(ticket.lane_number);
             hold.next_probe = now + HOLD_PROBE_EVERY;
-        } else if let Some(pacer) = &mut self.pacer {
-            pacer.on_send(now);
-        }
-        for (quota, amount) in [(&mut self.requests, 1), (&mut self.cost, cost)] {
-            if let Some(quota) = quota {
-                quota.take(amount, now);
-            }
         }
     }
 
-    /// Learns from a reply. `teaches_pace` is false for a call that is refused while others pass.
-    pub fn on_reply(
-        &mut self,
-        ticket: &Ticket,
-        cost: u64,
-        verdict: &Verdict,
-        teaches_pace: bool,
-        now: Moment,
-    ) {
-        let is_refusal = verdict.class == Class::RateLimited;
-        if verdict.class == Class::Success {
-            self.last_success = now;
-            self.newest_success = self.newest_success.max(ticket.lane_number);
-            if self.hold.take_if(|hold| hold.probe == Some(ticket.lane_number)).is_some() {
-                (self.requests, self.cost) = (None, None);
-                self.pacer = Some(Pacer::new(1, 0.0, self.sent, now));
-            }
+    pub fn on_reply(&mut self, report: &Report<'_>, now: Moment, rng: &mut Rng) {
+        let &Report { ticket, cost, verdict, evidence, .. } = report;
+        let (traffic, pacing) = (&self.traffic, &mut self.pacing);
+        let is_success = verdict.class == Class::Success;
+        if is_success && self.hold.take_if(|hold| hold.probe == Some(ticket.lane_number)).is_some()
+        {
+            pacing.start_over(traffic, ticket, now, rng);
         }
-        self.read_quotas(ticket, cost, verdict, now);
-        if is_refusal && teaches_pace {
-            match &mut self.pacer {
-                Some(pacer) => pacer.on_refusal(ticket, self.sent, now),
-                None => self.start_pacing(ticket, now),
+        pacing.read_quotas(traffic, ticket, cost, verdict, now);
+        let cause = match verdict.class {
+            Class::Success => {
+                self.newest_success = self.newest_success.max(ticket.lane_number);
+                pacing.on_success(traffic, ticket, now);
+                StallCause::SpentQuota
             }
-        }
-        if let Some(wait) = verdict.wait.filter(|_| is_refusal || verdict.class == Class::Success) {
-            let cause = if is_refusal { StallCause::ServerWait } else { StallCause::SpentQuota };
-            self.hold_until(now + wait, cause, ticket, now);
-        }
-    }
-
-    fn read_quotas(&mut self, ticket: &Ticket, cost: u64, verdict: &Verdict, now: Moment) {
-        // Any attempt in flight may have followed one that took the healthy path.
-        let (sends_since, cost_since) = match ticket.sent_at {
-            Some(_) => {
-                (self.sent - ticket.lane_number, self.cost_sent.wrapping_sub(ticket.lane_cost))
+            Class::RateLimited => {
+                // A call that is refused while others pass says nothing about the pace.
+                if evidence != Evidence::None {
+                    pacing.on_refusal(traffic, ticket, cost, verdict, now, rng);
+                }
+                StallCause::ServerWait
             }
-            None => (self.in_flight, self.in_flight.saturating_mul(cost)),
+            _ => return,
         };
-        if let Some(quota) = &verdict.requests {
-            Allowance::update(&mut self.requests, quota, ticket, sends_since, 1, now);
-        }
-        if let Some(quota) = &verdict.cost {
-            Allowance::update(&mut self.cost, quota, ticket, cost_since, cost, now);
-        }
+        let Some(until) = verdict.wait.map(|wait| now + wait) else { return };
+        let hold = match &mut self.hold {
+            Some(hold) if hold.until >= until => hold,
+            slot => {
+                slot.insert(Hold { until, next_probe: now + HOLD_PROBE_EVERY, probe: None, cause })
+            }
+        };
+        hold.next_probe = hold.next_probe.max(until.min(now + HOLD_PROBE_EVERY));
+        pacing.on_hold(traffic, ticket, hold.until, now, rng);
     }
 
-    fn start_pacing(&mut self, ticket: &Ticket, now: Moment) {
-        let (since, after) = self.free_since;
-        let first_refused = if ticket.sent_at.is_some() { ticket.lane_number } else { self.sent };
-        let accepted = first_refused.saturating_sub(after + 1);
-        self.pacer = Some(Pacer::new(accepted, now.secs_since(since), self.sent, now));
-    }
-
-    fn hold_until(&mut self, until: Moment, cause: StallCause, ticket: &Ticket, now: Moment) {
-        if self.hold.as_ref().is_none_or(|hold| hold.until < until) {
-            self.hold =
-                Some(Hold { until, next_probe: now + HOLD_PROBE_EVERY, probe: None, cause });
-        }
-        if self.pacer.is_none() {
-            self.start_pacing(ticket, now);
-        }
-        if let Some(pacer) = &mut self.pacer {
-            pacer.hold_until(until);
-        }
-    }
-
-    pub fn rate(&self, now: Moment) -> Option<f64> {
-        let learned = self.pacer.as_ref().filter(|pacer| !pacer.has_lapsed(now));
-        let reported = self.requests.as_ref().and_then(Allowance::per_second);
-        learned.map(Pacer::estimate).or(reported)
-    }
-
+    /// Why the key's waiting calls are not moving, if they are not.
     pub fn stall(&self, next_cost: u64, now: Moment) -> Option<Stall> {
-        let stall = |cause, until: Moment| Some(Stall { cause, remaining: Some(until - now) });
-        match &self.hold {
-            Some(hold) if hold.until > now => stall(hold.cause, hold.until),
-            _ if self.waiting.is_empty() => None,
-            _ if self.pacer.as_ref().is_some_and(Pacer::is_shut_out) => {
-                stall(StallCause::Refusals, self.ready_at(next_cost))
+        let (cause, until) = match &self.hold {
+            _ if self.waiting.is_empty() => return None,
+            Some(hold) if hold.until > now => (hold.cause, hold.until),
+            _ if self.pacing.is_shut_out() => (StallCause::Refusals, self.due_at(next_cost)),
+            _ if self.pacing.quota_ready_at(next_cost) > self.last_used + QUOTA_STALL => {
+                (StallCause::SpentQuota, self.due_at(next_cost))
             }
-            _ if self.quota_ready_at(next_cost) > self.last_used.max(now) + QUOTA_STALL => {
-                stall(StallCause::SpentQuota, self.ready_at(next_cost))
-            }
-            _ => None,
-        }
+            _ => return None,
+        };
+        Some(Stall { cause, remaining: Some(until - now) })
     }
 }

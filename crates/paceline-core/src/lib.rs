@@ -4,7 +4,6 @@
 //! or stop), which a driver carries out: asynchronously, on a thread, or in virtual time.
 //! Programs should use the `paceline` crate, which has the drivers.
 
-mod allowance;
 mod backoff;
 mod breaker;
 mod bucket;
@@ -17,7 +16,7 @@ mod gave_up;
 mod lane;
 mod lanes;
 mod line;
-mod pacer;
+mod pacing;
 mod queue;
 mod rate;
 mod settings;

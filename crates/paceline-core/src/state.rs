@@ -208,13 +208,13 @@ impl State {
 
     pub fn occupy(&mut self, key: u64) {
         self.totals.in_flight += 1;
-        self.lanes.get(key).in_flight += 1;
+        self.lanes.get(key).traffic.in_flight += 1;
     }
 
     pub fn vacate(&mut self, key: u64) {
         self.totals.in_flight = self.totals.in_flight.saturating_sub(1);
         let lane = self.lanes.get(key);
-        lane.in_flight = lane.in_flight.saturating_sub(1);
+        lane.traffic.in_flight = lane.traffic.in_flight.saturating_sub(1);
         self.queue.refile(key, lane, self.now);
     }
 
@@ -225,7 +225,7 @@ impl State {
     }
 
     pub fn learn(&mut self, report: &Report<'_>) {
-        let Report { key, cost, ticket, verdict, evidence, timeout_used } = *report;
+        let Report { key, ticket, verdict, evidence, timeout_used, .. } = *report;
         let (now, class) = (self.now, verdict.class);
         let load = match class {
             Class::Success => Some(Load::Carried { timeout_used }),
@@ -257,9 +257,9 @@ impl State {
 
         let lane = self.lanes.get(key);
         if matches!(class, Class::Success | Class::Permanent) {
-            (self.last_progress, lane.last_success) = (now, now);
+            (self.last_progress, lane.last_progress) = (now, now);
         }
-        lane.on_reply(ticket, cost, verdict, evidence != Evidence::None, now);
+        lane.on_reply(report, now, &mut self.rng);
         if lane.held_until(now).is_some_and(|until| until > lane.first_give_up) {
             lane.first_give_up = Moment::NEVER;
             self.queue.wake_lane(lane);
@@ -271,7 +271,7 @@ impl State {
         let now = self.now;
         Snapshot {
             queued: self.queue.len(),
-            rate: self.lanes.iter().filter_map(|lane| lane.rate(now)).reduce(|a, b| a + b),
+            rate: self.lanes.iter().filter_map(|lane| lane.pacing.rate(now)).reduce(|a, b| a + b),
             concurrency: self.concurrency.limit(),
             budget: self.budget.balance(now),
             breaker: self.breaker.state(),

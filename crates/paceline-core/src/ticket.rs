@@ -18,3 +18,30 @@ pub(crate) struct Ticket {
     /// Whether it is the breaker's probe.
     pub is_probe: bool,
 }
+
+impl Ticket {
+    /// How long the attempt has been out, or zero if that is unknown.
+    pub fn secs_out(&self, now: Moment) -> f64 {
+        self.sent_at.map_or(0.0, |sent_at| now.secs_since(sent_at))
+    }
+}
+
+/// One lane's running totals, against which its tickets are read.
+#[derive(Debug, Default)]
+pub(crate) struct Traffic {
+    pub sent: u64,
+    /// The cost of the sends that had tickets. It may wrap.
+    pub cost: u64,
+    pub in_flight: u64,
+}
+
+impl Traffic {
+    pub fn on_send(&mut self, ticket: &mut Ticket, cost: u64) {
+        self.sent += 1;
+        self.cost = self.cost.wrapping_add(cost);
+        self.in_flight += 1;
+        ticket.lane_number = self.sent;
+        ticket.lane_cost = self.cost;
+        ticket.lane_in_flight = self.in_flight;
+    }
+}

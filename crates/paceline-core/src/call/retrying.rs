@@ -102,7 +102,7 @@ impl Progress {
         // The spread must not cost the call its retry.
         let spread = span(asked.as_secs_f64() * WAIT_SPREAD).min((give_up_at - least) / 2);
         let until = least.max(now + asked + spread.mul_f64(state.rng.f64()));
-        let delay = until.max(resume).max(lane.ready_at(cost)) - now;
+        let delay = until.max(resume).max(lane.due_at(cost)) - now;
         let rank = self.rank(state);
         self.phase = Phase::Sleeping { rank, until, needs_funds: class.is_failure() };
         self.history().since = now;
@@ -147,7 +147,7 @@ impl Progress {
             return Duration::ZERO;
         }
         // It lets another call take the next turn, or one hopeless call could block them all.
-        lane.ready_at(cost) + Duration::from_millis(2) - state.now
+        lane.due_at(cost) + Duration::from_millis(2) - state.now
     }
 
     fn sleep_after_failure(

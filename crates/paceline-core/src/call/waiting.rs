@@ -85,7 +85,7 @@ impl Progress {
             return Err(Reason::TooManyKeys.into());
         }
         let fits = state.cost_ceiling.is_none_or(|ceiling| cost as f64 <= ceiling.size)
-            && state.lanes.get(key).can_ever_afford(cost);
+            && state.lanes.get(key).pacing.can_ever_afford(cost);
         if self.options.cost_is_declared && !fits { Err(Reason::TooLarge.into()) } else { Ok(()) }
     }
 
@@ -121,10 +121,10 @@ impl Progress {
         let (give_up_at, reason) = self.limit(settings, charged_from);
         let lane = state.lanes.get(self.options.key);
         let held_until = lane.held_until(now);
-        let ready = held_until.unwrap_or(lane.ready_at(self.options.cost));
+        let ready = held_until.unwrap_or(lane.due_at(self.options.cost));
         // Only the reply to some other attempt could bring a pace or a quota forward.
-        let is_certain =
-            held_until.is_some() || (lane.in_flight == 0 && lane.waiting.first() == Some(&rank));
+        let is_certain = held_until.is_some()
+            || (lane.traffic.in_flight == 0 && lane.waiting.first() == Some(&rank));
         if now >= give_up_at || (is_certain && ready > give_up_at) {
             let ready = ready.max(state.breaker.next_probe().unwrap_or_default());
             state.queue.leave(rank, &mut state.lanes, now);
@@ -146,7 +146,7 @@ impl Progress {
         }
         let lane = state.lanes.get(self.options.key);
         let waits_on_own_lane = matches!(lane.filing, Filing::Until(_));
-        since.max(if waits_on_own_lane { lane.last_success } else { state.last_progress })
+        since.max(if waits_on_own_lane { lane.last_progress } else { state.last_progress })
     }
 
     /// The last moment until which the call can wait, and the limit that sets it.

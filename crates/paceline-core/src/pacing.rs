@@ -1,0 +1,222 @@
+//! How fast one key may send: by reported quotas where they hold, else by what refusals teach.
+
+mod allowance;
+mod climb;
+mod learner;
+mod refill;
+mod slots;
+mod window;
+
+use fastrand::Rng;
+
+use self::allowance::{Allowance, Reading};
+use self::learner::Learner;
+use self::slots::Slots;
+use crate::ticket::{Ticket, Traffic};
+use crate::{Class, Moment, Quota, Verdict};
+
+/// A refusal this many sends after the last one may be a stray, and teaches nothing yet.
+const STRAY_AFTER_SENDS: u64 = 100;
+/// The pause after a possible stray, which keeps it from being a hot loop.
+const STRAY_PAUSE_SECS: f64 = 0.02;
+/// Requests overtake one another, so a reported quota is followed this share of a round trip late.
+const LAG_SHARE: f64 = 0.36;
+/// This many refusals despite following a quota mean that it is not the whole story.
+const SURPRISES_TO_LEARN: f64 = 2.1;
+/// Each success takes this share off the surprises.
+const SURPRISE_FADE: f64 = 0.0034;
+/// Below this, the quota is trusted alone again.
+const SURPRISES_TO_TRUST: f64 = 0.015;
+
+/// Sending since the key last had no learned pace.
+#[derive(Debug, Default)]
+struct FreeRun {
+    since: Moment,
+    after: u64,
+    refused: u64,
+    /// The latest send at the latest refusal.
+    refused_at: Option<u64>,
+}
+
+#[derive(Debug, Default)]
+pub(crate) struct Pacing {
+    requests: Option<Allowance>,
+    cost: Option<Allowance>,
+    learner: Option<Learner>,
+    slots: Slots,
+    free_run: FreeRun,
+    stray_pause: Option<Moment>,
+    surprises: f64,
+    /// Refusals of sends up to this one are part of a surprise already counted.
+    surprised_at: u64,
+    lag_secs: f64,
+}
+
+impl Pacing {
+    pub fn is_off(&self) -> bool {
+        self.learner.is_none()
+            && self.requests.is_none()
+            && self.cost.is_none()
+            && self.stray_pause.is_none()
+            && self.slots.limit().is_none()
+    }
+
+    /// The most attempts that the server takes at once, if that is how it limits.
+    pub fn slots(&self) -> Option<u64> {
+        self.slots.limit()
+    }
+
+    pub fn ready_at(&self, cost: u64) -> Moment {
+        let learned = self.learner.as_ref().filter(|_| self.slots.limit().is_none());
+        let learned = learned.map(Learner::ready_at).max(self.stray_pause);
+        learned.unwrap_or_default().max(self.quota_ready_at(cost))
+    }
+
+    pub fn quota_ready_at(&self, cost: u64) -> Moment {
+        let ready = |quota: &Option<Allowance>, amount| {
+            quota.as_ref().map(|quota| quota.ready_at(amount, self.lag_secs))
+        };
+        ready(&self.requests, 1).max(ready(&self.cost, cost)).unwrap_or_default()
+    }
+
+    pub fn can_ever_afford(&self, cost: u64) -> bool {
+        self.cost.as_ref().and_then(Allowance::limit).is_none_or(|limit| cost <= limit)
+    }
+
+    pub fn is_shut_out(&self) -> bool {
+        self.learner.as_ref().is_some_and(Learner::is_shut_out)
+    }
+
+    /// Sends a second, as learned or else as reported.
+    pub fn rate(&self, now: Moment) -> Option<f64> {
+        let learned = self.learner.as_ref().filter(|learner| !learner.has_lapsed(now));
+        learned.map(Learner::estimate).or_else(|| self.requests.as_ref()?.per_second())
+    }
+
+    /// `traffic` does not yet count this send.
+    pub fn on_send(&mut self, traffic: &Traffic, cost: u64, now: Moment) {
+        if self.learner.as_ref().is_some_and(|learner| learner.has_lapsed(now)) || traffic.sent == 0
+        {
+            self.run_free(traffic, now);
+        }
+        self.stray_pause = None;
+        if let Some(learner) = &mut self.learner {
+            learner.on_send(now);
+        }
+        for (quota, amount) in [(&mut self.requests, 1), (&mut self.cost, cost)] {
+            quota.take_if(|quota| quota.is_stale(now));
+            if let Some(quota) = quota {
+                quota.take(amount, now);
+            }
+        }
+    }
+
+    pub fn read_quotas(
+        &mut self,
+        traffic: &Traffic,
+        ticket: &Ticket,
+        cost: u64,
+        verdict: &Verdict,
+        now: Moment,
+    ) {
+        let follow = |allowance: &mut Option<Allowance>, quota: Option<Quota>, amount, since| {
+            let Some(quota) = quota else { return };
+            Allowance::follow(
+                allowance,
+                Reading::new(quota, amount, since, ticket, verdict, now),
+                traffic,
+            );
+        };
+        follow(&mut self.requests, verdict.requests, 1, traffic.sent - ticket.lane_number);
+        follow(&mut self.cost, verdict.cost, cost, traffic.cost.wrapping_sub(ticket.lane_cost));
+    }
+
+    pub fn on_success(&mut self, traffic: &Traffic, ticket: &Ticket, now: Moment) {
+        self.slots.on_success(ticket, now);
+        self.surprises *= 1.0 - SURPRISE_FADE;
+        let was_overruled = self.surprised_at > self.free_run.after;
+        if was_overruled && self.surprises < SURPRISES_TO_TRUST && self.learner.is_some() {
+            self.run_free(traffic, now);
+        }
+    }
+
+    pub fn on_refusal(
+        &mut self,
+        traffic: &Traffic,
+        ticket: &Ticket,
+        cost: u64,
+        verdict: &Verdict,
+        now: Moment,
+        rng: &mut Rng,
+    ) {
+        debug_assert_eq!(verdict.class, Class::RateLimited);
+        self.lag_secs = LAG_SHARE * ticket.secs_out(now);
+        self.free_run.refused += 1;
+        let previous = self.free_run.refused_at.replace(traffic.sent);
+
+        let reports = [(&self.requests, verdict.requests, 1), (&self.cost, verdict.cost, cost)];
+        let spent = reports
+            .into_iter()
+            .find(|(_, quota, amount)| quota.is_some_and(|quota| quota.remaining < *amount));
+        match spent {
+            Some((Some(followed), ..)) => {
+                if ticket.lane_number > followed.since().max(self.surprised_at) {
+                    self.surprises += 1.0;
+                    self.surprised_at = traffic.sent;
+                }
+                if self.learner.is_none() && self.surprises < SURPRISES_TO_LEARN {
+                    return;
+                }
+            }
+            Some(_) => {}
+            None if self.slots.on_refusal(traffic, ticket, verdict.wait, now) => return,
+            None => {}
+        }
+
+        let is_lone = previous.is_none_or(|previous| traffic.sent - previous > STRAY_AFTER_SENDS);
+        if self.learner.is_none() && is_lone && verdict.wait.is_none() {
+            self.stray_pause = Some(now.plus_secs(STRAY_PAUSE_SECS));
+        } else if let Some(learner) = &mut self.learner {
+            learner.on_refusal(traffic, ticket, now);
+        } else {
+            self.start_learning(traffic, ticket, now, rng);
+        }
+    }
+
+    /// The server named a wait. Calls resume after it at some pace, never all at once.
+    pub fn on_hold(
+        &mut self,
+        traffic: &Traffic,
+        ticket: &Ticket,
+        until: Moment,
+        now: Moment,
+        rng: &mut Rng,
+    ) {
+        if self.is_off() {
+            self.start_learning(traffic, ticket, now, rng);
+        }
+        if let Some(learner) = &mut self.learner {
+            learner.hold_until(until, now);
+        }
+    }
+
+    /// A wait turned out to be mistaken, and so may all that came with it.
+    pub fn start_over(&mut self, traffic: &Traffic, ticket: &Ticket, now: Moment, rng: &mut Rng) {
+        *self = Self::default();
+        self.run_free(traffic, now);
+        self.start_learning(traffic, ticket, now, rng);
+    }
+
+    fn run_free(&mut self, traffic: &Traffic, now: Moment) {
+        self.learner = None;
+        self.slots = Slots::default();
+        self.free_run = FreeRun { since: now, after: traffic.sent, ..FreeRun::default() };
+    }
+
+    fn start_learning(&mut self, traffic: &Traffic, ticket: &Ticket, now: Moment, rng: &mut Rng) {
+        let run = &self.free_run;
+        let accepted = (traffic.sent - run.after).saturating_sub(run.refused) as f64;
+        let secs = ticket.sent_at.unwrap_or(now).secs_since(run.since);
+        self.learner = Some(Learner::new(accepted, secs, traffic, ticket, now, rng.fork()));
+    }
+}

@@ -1,0 +1,348 @@
+//! The pace, learned from refusals.
+//!
+//! A refusal shows that the quota was empty, so what the server accepted between two refusals
+//! is its rate. Sends between two refusals are a *run*, and refusals with nothing accepted
+//! between them are a *drought*. The constants were fitted in the simulator.
+
+use fastrand::Rng;
+
+use super::climb::Climb;
+use crate::Moment;
+use crate::ceiling::TIMER_SLACK_SECS;
+use crate::ticket::{Ticket, Traffic};
+
+/// The first guess: most quotas allow a burst of a second or two's worth.
+const FIRST_SHARE: f64 = 0.6;
+/// A server that asks for a second's wait probably counts by the second.
+const FIRST_SHARE_AFTER_A_SECOND: f64 = 1.2;
+/// Added to the first guess, so that lines which got little or nothing start alike.
+const FIRST_FLOOR: f64 = 3.0;
+/// The doubt of the first guess, and the most there ever is.
+const MOST_DOUBT: f64 = 1.0;
+const FIRST_STAGE_SENDS: f64 = 6.0;
+/// Where each refusal costs a second, the first search is slower.
+const FIRST_STAGE_SECS_WITH_WAITS: f64 = 1.4;
+
+/// The old estimate weighs as much as this many sends, so one unlucky refusal changes little.
+const PRIOR_SENDS: f64 = 7.7;
+/// A run much longer than this speaks for itself.
+const CONVINCING_SENDS: f64 = 100.0;
+/// The old estimate also weighs this share of a stage, which grows as it settles.
+const PRIOR_STAGES: f64 = 0.12;
+/// A one-second wait hides how much was there; move this far toward the rate that was refused.
+const TRUST_IN_REFUSED_RATE: f64 = 0.4;
+/// Take this share of the last gap of a drought to have been open already.
+const DROUGHT_OVERSHOOT: f64 = 0.85;
+
+/// A stage lasts this share of the time spent learning. Refusals then grow with its logarithm,
+/// and lines that began together climb together.
+const STAGE_SHARE_OF_AGE: f64 = 0.43;
+/// The longest stage, in sends at one a second; it bounds how late a raised quota is found.
+const LONGEST_STAGE_SENDS: f64 = 95.0;
+/// Faster lines get longer stages, by this power of their rate, so slower ones catch up.
+const STAGE_RATE_POWER: f64 = 0.15;
+/// Stages and doubt grow by this power of what a refusal costs, counted in sends.
+const COST_POWER: f64 = 0.38;
+/// The share of the first burst that the server is taken to save up during a wait.
+const SAVED_SHARE: f64 = 0.43;
+/// A stage outlasts this many round trips, since refusals come back late.
+const STAGE_TRIPS: f64 = 4.0;
+/// The doubt is this many sends in a stage.
+const DOUBT_SENDS: f64 = 1.7;
+const LEAST_DOUBT: f64 = 0.007;
+/// Stages shrink by this power of the fall from the best rate, so noise cannot talk the pace down.
+const FALL_POWER: f64 = 4.2;
+/// The best rate is forgotten at this share for each accepted send.
+const BEST_FADE: f64 = 0.0006;
+
+/// The pause after a refusal, in sends.
+const PAUSE_SENDS: f64 = 1.5;
+/// In a drought, the gap between probes grows at most this fast.
+const DROUGHT_GROWTH: f64 = 2.3;
+/// Probing costs refusals and waiting costs quota; this sets the balance for a window's size.
+const DROUGHT_BALANCE: f64 = 6.0;
+/// A drought after a run like the last is slept through for this share of the last one.
+const DROUGHT_RECALL: f64 = 0.77;
+/// Gaps vary by this share either way, so that lines do not probe in step.
+const SPREAD: f64 = 0.24;
+
+/// After a pause, the last run's pace is kept up for this multiple of the sends missed.
+const CATCH_UP: f64 = 3.0;
+/// The same after a one-second wait, where overshooting costs another second.
+const CATCH_UP_AFTER_A_SECOND: f64 = 0.27;
+/// Catching up usually ends in a refusal, so it must gain more sends than this.
+const CATCH_UP_COST: f64 = 2.8;
+
+/// A drought is probed at least once a minute.
+const LONGEST_GAP: std::time::Duration = std::time::Duration::from_secs(60);
+/// A pace that has held nothing back for this long is forgotten.
+const LAPSE: std::time::Duration = std::time::Duration::from_secs(300);
+
+/// A run that is over.
+#[derive(Clone, Copy, Debug)]
+struct Run {
+    accepted: f64,
+    secs: f64,
+}
+
+#[derive(Debug)]
+pub(super) struct Learner {
+    climb: Climb,
+    next: Moment,
+    /// The run before pacing began, which bounds the server's burst.
+    first_run: Run,
+    last_run: Run,
+    is_guessing: bool,
+    best_rate: f64,
+    began: Moment,
+    last_needed: Moment,
+
+    /// When the send that ended the last run left.
+    refused_at: Moment,
+    /// When sending resumed, if it has since the latest refusal.
+    resumed_at: Option<Moment>,
+    /// Sends since `refused_at` that have not been refused.
+    accepted: f64,
+    /// Refusals of sends up to this one were answered by the latest pause.
+    answered: u64,
+    catch_up_pace: f64,
+    catch_up_sends: f64,
+
+    /// Probes refused in the present drought.
+    misses: u32,
+    gap_secs: f64,
+    drought_secs: f64,
+    expected_drought_secs: f64,
+    /// The server's latest wait.
+    wait_secs: f64,
+    /// How long a refusal takes to come back.
+    trip_secs: f64,
+    rng: Rng,
+}
+
+impl Learner {
+    /// Starts pacing a key that had `accepted` sends in `secs` before `ticket` was refused.
+    pub fn new(
+        accepted: f64,
+        secs: f64,
+        traffic: &Traffic,
+        ticket: &Ticket,
+        now: Moment,
+        rng: Rng,
+    ) -> Self {
+        let run = Run { accepted, secs };
+        let mut learner = Self {
+            climb: Climb::default(),
+            next: now,
+            first_run: run,
+            last_run: run,
+            is_guessing: true,
+            best_rate: 0.0,
+            began: now,
+            last_needed: now,
+            refused_at: now,
+            resumed_at: None,
+            accepted: 0.0,
+            answered: traffic.sent,
+            catch_up_pace: 0.0,
+            catch_up_sends: 0.0,
+            misses: 0,
+            gap_secs: 0.0,
+            drought_secs: 0.0,
+            expected_drought_secs: 0.0,
+            wait_secs: 0.0,
+            trip_secs: ticket.secs_out(now),
+            rng,
+        };
+        learner.guess();
+        learner.pause(now);
+        learner
+    }
+
+    pub fn estimate(&self) -> f64 {
+        self.climb.estimate
+    }
+
+    pub fn ready_at(&self) -> Moment {
+        self.next
+    }
+
+    pub fn is_shut_out(&self) -> bool {
+        self.misses > 1 && self.accepted <= 1.0
+    }
+
+    pub fn has_lapsed(&self, now: Moment) -> bool {
+        now > self.last_needed + LAPSE
+    }
+
+    pub fn hold_until(&mut self, until: Moment, now: Moment) {
+        self.wait_secs = until.secs_since(now);
+        if self.is_guessing && self.misses == 0 {
+            self.guess();
+        }
+        let stagger = self.wait_secs.min(1.0 / self.estimate()) * SPREAD * self.rng.f64();
+        self.next = until.plus_secs(stagger).max(now.plus_secs(self.gap_secs));
+        self.last_needed = self.last_needed.max(until);
+    }
+
+    pub fn on_send(&mut self, now: Moment) {
+        let is_first = self.resumed_at.is_none();
+        if is_first {
+            self.plan_catch_up(now);
+        }
+        let rate = self.climb.rate();
+        let pace = if self.catch_up_sends > 0.0 { rate.max(self.catch_up_pace) } else { rate };
+        self.catch_up_sends -= 1.0 - rate / pace;
+
+        let late = now.secs_since(self.next);
+        let idle = late - TIMER_SLACK_SECS.max(1.0 / rate);
+        if idle > 0.0 {
+            // Time in which nobody wanted to send measures nothing.
+            let idle = idle - self.catch_up_sends.max(0.0) / rate;
+            self.refused_at = self.refused_at.plus_secs(idle);
+            self.began = self.began.plus_secs(idle);
+            self.resumed_at = self.resumed_at.map(|resumed| resumed.plus_secs(idle));
+        } else {
+            self.climb.stages += 1.0 / (pace * self.climb.stage_secs).max(1.0);
+            self.last_needed = now;
+        }
+        self.next =
+            if late <= TIMER_SLACK_SECS { self.next.min(now) } else { now }.plus_secs(1.0 / pace);
+        if is_first && (self.is_guessing || self.misses > 0) {
+            // A probe goes alone, until its refusal would have been back.
+            self.next = self.next.max(now.plus_secs(1.3 * self.trip_secs));
+        }
+        self.resumed_at.get_or_insert(now);
+        self.accepted += 1.0;
+    }
+
+    pub fn on_refusal(&mut self, traffic: &Traffic, ticket: &Ticket, now: Moment) {
+        self.trip_secs = ticket.secs_out(now).max(self.trip_secs * 0.8);
+        if ticket.lane_number <= self.answered {
+            if self.is_guessing && self.misses == 0 {
+                self.first_run.accepted = (self.first_run.accepted - 1.0).max(0.0);
+                self.guess();
+                self.pause(now);
+            } else {
+                self.accepted = (self.accepted - 1.0).max(0.0);
+            }
+            return;
+        }
+        let sent_at = ticket.sent_at.unwrap_or(now);
+        let sent_later = (traffic.sent - ticket.lane_number) as f64;
+        let accepted = self.accepted - sent_later - 1.0;
+        if accepted < 1.0 {
+            self.miss(sent_at, now);
+        } else {
+            self.end_run(accepted, sent_at, now);
+        }
+        self.pause(now);
+        self.climb.stages = 0.0;
+        self.accepted = sent_later;
+        self.answered = traffic.sent;
+        self.resumed_at = None;
+        self.last_needed = now;
+    }
+
+    fn waits_a_second(&self) -> bool {
+        self.wait_secs > 0.5 && self.wait_secs <= 1.0
+    }
+
+    fn guess(&mut self) {
+        let (share, least_stage) = if self.waits_a_second() {
+            (FIRST_SHARE_AFTER_A_SECOND, FIRST_STAGE_SECS_WITH_WAITS)
+        } else {
+            (FIRST_SHARE, STAGE_TRIPS * self.trip_secs)
+        };
+        let estimate = share * self.first_run.accepted / self.first_run.secs.max(1.0) + FIRST_FLOOR;
+        self.climb =
+            Climb::new(estimate, MOST_DOUBT, least_stage.max(FIRST_STAGE_SENDS / estimate));
+        self.last_run = self.first_run;
+        self.catch_up_pace = estimate;
+        self.gap_secs = 1.0 / estimate;
+    }
+
+    fn pause(&mut self, now: Moment) {
+        self.next = now.plus_secs(self.gap_secs * (1.0 + SPREAD * (2.0 * self.rng.f64() - 1.0)));
+        if self.misses > 0 {
+            self.next = self.next.max(self.refused_at.plus_secs(self.expected_drought_secs));
+        }
+    }
+
+    /// A window opens all at once, and a bucket fills while the line is paused.
+    fn plan_catch_up(&mut self, now: Moment) {
+        let estimate = self.estimate();
+        let missed = estimate * now.secs_since(self.refused_at) - self.accepted;
+        let burst = (self.first_run.accepted - estimate * self.first_run.secs).max(0.0);
+        let multiple = if self.waits_a_second() { CATCH_UP_AFTER_A_SECOND } else { CATCH_UP };
+        self.catch_up_sends = missed.min(burst) * multiple - CATCH_UP_COST;
+    }
+
+    fn miss(&mut self, sent_at: Moment, now: Moment) {
+        self.misses = self.misses.saturating_add(1);
+        self.drought_secs = sent_at.secs_since(self.refused_at);
+        let share =
+            (DROUGHT_BALANCE / self.last_run.accepted.max(1.0)).sqrt().min(1.0 / PRIOR_SENDS);
+        let cycle_secs = self.last_run.secs + now.secs_since(self.refused_at);
+        let widest = (share * cycle_secs + 1.0 / self.estimate()).min(LONGEST_GAP.as_secs_f64());
+        self.gap_secs = (self.gap_secs * DROUGHT_GROWTH).min(widest);
+    }
+
+    fn end_run(&mut self, accepted: f64, sent_at: Moment, now: Moment) {
+        let resumed_at = self.resumed_at.unwrap_or(sent_at);
+        let run = Run { accepted, secs: sent_at.secs_since(resumed_at).max(1e-6) };
+        let measured = self.measure(run, resumed_at.secs_since(self.refused_at));
+
+        let Climb { estimate: old, stage_secs, .. } = self.climb;
+        let settled = if self.is_guessing { 0.0 } else { PRIOR_STAGES * old * stage_secs };
+        let weight = settled + PRIOR_SENDS / (1.0 + (accepted / CONVINCING_SENDS).powi(2));
+        let estimate = (accepted + weight) / (accepted / measured + weight / old);
+        if accepted >= PRIOR_SENDS {
+            self.best_rate = self.best_rate.max(estimate);
+        }
+        self.best_rate *=
+            (estimate / self.best_rate.max(estimate)).powf((BEST_FADE * accepted).min(1.0));
+        self.climb = self.next_climb(estimate, now);
+
+        let is_like_last = (accepted / self.last_run.accepted.max(1.0)).ln().abs() < 0.3;
+        let drought_secs = self.drought_secs + self.last_run.secs - run.secs;
+        self.expected_drought_secs =
+            if is_like_last && self.misses > 1 { DROUGHT_RECALL * drought_secs } else { 0.0 };
+        self.catch_up_pace = (accepted - 1.0) / run.secs;
+        self.gap_secs = PAUSE_SENDS / estimate;
+        (self.last_run, self.refused_at) = (run, sent_at);
+        (self.is_guessing, self.misses) = (false, 0);
+    }
+
+    /// The rate that a run shows. Each way of reading it is a lower bound, so the highest holds.
+    fn measure(&self, run: Run, mut paused_secs: f64) -> f64 {
+        let stages = (self.climb.stages - self.trip_secs / self.climb.stage_secs).max(0.0);
+        let refused_rate = self.climb.rate_at(stages);
+        if self.misses > 1 && self.wait_secs == 0.0 && run.accepted > 3.0 {
+            paused_secs -= DROUGHT_OVERSHOOT.min(1.0) * (paused_secs - self.drought_secs);
+        }
+        let mut rate = run.accepted / (paused_secs + run.secs);
+        if self.waits_a_second() {
+            rate *= (refused_rate / rate).clamp(1.0, 2.0).powf(TRUST_IN_REFUSED_RATE);
+        }
+        // A bucket that overflowed hides some of its rate, but never gives more than its burst.
+        let burst = self.first_run.accepted + 0.5;
+        if run.accepted > 2.0 * burst {
+            rate = rate.max(((run.accepted - burst) / run.secs).min(refused_rate));
+            rate = rate.max(self.climb.overspent_from(stages, burst).unwrap_or(0.0));
+        }
+        rate
+    }
+
+    fn next_climb(&self, estimate: f64, now: Moment) -> Climb {
+        let lost = estimate * self.wait_secs.min(1.0) - SAVED_SHARE * self.first_run.accepted;
+        let caution = (1.0 + lost.max(0.0)).powf(COST_POWER);
+        let longest = LONGEST_STAGE_SENDS * estimate.powf(STAGE_RATE_POWER) / estimate;
+        let fall = (estimate / self.best_rate.max(estimate)).powf(FALL_POWER);
+        let stage_secs =
+            (STAGE_SHARE_OF_AGE * now.secs_since(self.began)).min(longest) * caution * fall;
+        let stage_secs = stage_secs.max(1.0 / estimate).max(STAGE_TRIPS * self.trip_secs);
+        let doubt = DOUBT_SENDS * caution / (estimate * stage_secs);
+        Climb::new(estimate, doubt.clamp(LEAST_DOUBT, MOST_DOUBT), stage_secs)
+    }
+}

@@ -1,0 +1,131 @@
+//! A reported quota that refills steadily, mirrored as a bucket of our own.
+
+use std::time::Duration;
+
+use super::allowance::{Reading, is_rounded};
+use crate::Moment;
+use crate::bucket::Bucket;
+
+/// Calls' worth left unspent, so that other users of the quota get a turn and are noticed.
+const RESERVE_CALLS: f64 = 1.3;
+/// Each send makes room for all but this share of what others spend meanwhile. Lines that all
+/// yield a little less than they see end up with equal shares.
+const UNYIELDED_SHARE: f64 = 0.09;
+/// The weight of each report in the tally of who spends what.
+const TALLY_FADE: f64 = 0.1;
+
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Refill {
+    bucket: Bucket,
+    /// What one unit of ours takes from the bucket, with others' spending included.
+    weight: f64,
+    spent: f64,
+    /// When the latest report's request left, what it said remained, and our total spent by then.
+    last_report: Option<(Moment, f64, f64)>,
+    others: f64,
+    own: f64,
+}
+
+impl Refill {
+    /// `is_in_order` says that the report's request was paced, so it arrived in its turn.
+    pub fn read(
+        known: Option<Self>,
+        reading: &Reading,
+        full_in: Duration,
+        is_in_order: bool,
+    ) -> Option<Self> {
+        let &Reading { quota, spent_since, sent_at, now, .. } = reading;
+        let Some(limit) =
+            quota.limit.filter(|&limit| limit > quota.remaining && !full_in.is_zero())
+        else {
+            return known;
+        };
+        let (limit, remaining, amount) =
+            (limit as f64, quota.remaining as f64, reading.amount as f64);
+        let mut per_second =
+            refill_rate(limit - remaining, full_in, known.map(|known| known.per_second()))?;
+        let mut left = remaining - spent_since;
+        if let Some(wait) = reading.wait.filter(|&wait| !is_rounded(wait) && remaining < amount) {
+            // An exact wait gives the level's fraction, or its debt.
+            if limit > amount && full_in > wait + Duration::from_millis(10) {
+                per_second = (limit - amount) / (full_in - wait).as_secs_f64();
+            }
+            left = amount - per_second * wait.as_secs_f64();
+        }
+
+        let bucket = Bucket::full(limit, per_second);
+        let mut refill = known.unwrap_or(Self {
+            bucket,
+            weight: 1.0,
+            spent: 0.0,
+            last_report: None,
+            others: 0.0,
+            own: 0.0,
+        });
+        if is_in_order {
+            refill.tally_others(reading, limit, per_second);
+        }
+        let reserve = (RESERVE_CALLS * amount)
+            .min(limit - 2.0 * amount)
+            .min(limit / 20.0 + RESERVE_CALLS)
+            .max(0.0);
+        left -= reserve + (refill.weight - 1.0) * (amount + spent_since);
+        let mut level = Bucket::new(limit, per_second, left, sent_at).level(now);
+        // Reports drop the fraction and miss overflow since, so our own count is finer.
+        if let Some(known) = known.filter(|_| reading.wait.is_none() && refill.weight == 1.0) {
+            let counted = known.bucket.level(now);
+            if level - counted <= 1.0 + 0.05 * spent_since {
+                level = counted.min(level + 1.0);
+            }
+        }
+        refill.bucket = Bucket::new(limit - reserve, per_second, level, now);
+        Some(refill)
+    }
+
+    fn tally_others(&mut self, reading: &Reading, limit: f64, per_second: f64) {
+        let (remaining, amount) = (reading.quota.remaining as f64, reading.amount as f64);
+        if reading.is_refusal {
+            self.spent -= amount;
+        }
+        let spent = self.spent - reading.spent_since;
+        let Some((at, was_left, had_spent)) =
+            self.last_report.replace((reading.sent_at, remaining, spent))
+        else {
+            return;
+        };
+        let own = spent - had_spent;
+        let expected = was_left + per_second * reading.sent_at.secs_since(at) - own;
+        self.others = self.others * (1.0 - TALLY_FADE) + expected.min(limit - amount) - remaining;
+        self.own = self.own * (1.0 - TALLY_FADE) + own;
+        // Dropped fractions alone can look like a call and a half.
+        let others_per_own = (self.others - 1.5 * amount).max(0.0) / self.own.max(amount).max(1.0);
+        self.weight = 1.0 + (1.0 - UNYIELDED_SHARE) * others_per_own;
+    }
+
+    pub fn per_second(&self) -> f64 {
+        self.bucket.per_second
+    }
+
+    pub fn ready_at(&self, amount: f64) -> Moment {
+        self.bucket.ready_at(amount)
+    }
+
+    pub fn take(&mut self, amount: f64, now: Moment) {
+        self.spent += amount;
+        self.bucket.take(amount * self.weight, now);
+    }
+}
+
+/// Both numbers are rounded, so a report only bounds the rate. A known rate moves no more than it must.
+fn refill_rate(used: f64, full_in: Duration, known: Option<f64>) -> Option<f64> {
+    let (secs, rounding) = (full_in.as_secs_f64(), if is_rounded(full_in) { 1.0 } else { 0.001 });
+    let least = (used - 1.0).max(1.0) / secs;
+    let most = (used / (secs - rounding).max(0.0)).max(least);
+    match known {
+        Some(known) if (least..=most).contains(&known) => Some(known),
+        // "Full within a second or two" says next to nothing.
+        _ if secs < 2.5 * rounding => None,
+        Some(known) => Some(known.clamp(least, most)),
+        None => Some((used - 0.5).max(1.0) / (secs - rounding / 2.0)),
+    }
+}

@@ -1,0 +1,95 @@
+//! Recognises a server that limits requests in progress rather than their rate.
+//!
+//! Such a server refuses at the same number in flight every time. Holding that number uses it
+//! fully, which no rate can do when latency varies.
+
+use std::time::Duration;
+
+use crate::Moment;
+use crate::ticket::{Ticket, Traffic};
+
+/// One more slot is tried after this many successes; up to eight times as many after failed trials.
+const SUCCESSES_PER_TRIAL: f64 = 47.0;
+/// A failed trial costs the server's wait, so trials are this many waits apart.
+const WAITS_PER_TRIAL: f64 = 80.0;
+
+#[derive(Debug, Default)]
+pub(super) struct Slots {
+    /// The attempts that the server was working on at the latest refusal.
+    level: u64,
+    /// How many refusals in a row, with successes between them, came at that level.
+    repeats: u32,
+    /// How often the guess has proved wrong; each time it takes more repeats.
+    refuted: u32,
+    has_succeeded_since: bool,
+    /// Refusals of sends up to this one are part of the latest.
+    answered: u64,
+    next_trial: Moment,
+    cap: Option<Cap>,
+}
+
+#[derive(Debug, Default)]
+struct Cap {
+    proven: u64,
+    /// Slots on trial beyond the proven ones.
+    on_trial: u64,
+    successes: u64,
+    failed_trials: u32,
+}
+
+impl Slots {
+    pub fn limit(&self) -> Option<u64> {
+        self.cap.as_ref().map(|cap| cap.proven + cap.on_trial)
+    }
+
+    pub fn on_success(&mut self, ticket: &Ticket, now: Moment) {
+        self.has_succeeded_since = true;
+        let Some(cap) = &mut self.cap else { return };
+        cap.successes += 1;
+        if cap.on_trial == 0 {
+            let due = (SUCCESSES_PER_TRIAL as u64) << cap.failed_trials.min(3);
+            cap.on_trial = u64::from(cap.successes >= due && now >= self.next_trial);
+        } else if ticket.lane_number > self.answered && ticket.lane_in_flight > cap.proven {
+            cap.proven = ticket.lane_in_flight;
+            cap.on_trial = (cap.on_trial * 2).min(cap.proven);
+            cap.failed_trials = 0;
+        }
+    }
+
+    /// Whether a cap explains this refusal.
+    pub fn on_refusal(
+        &mut self,
+        traffic: &Traffic,
+        ticket: &Ticket,
+        wait: Option<Duration>,
+        now: Moment,
+    ) -> bool {
+        let level = traffic.in_flight.saturating_sub(traffic.sent - ticket.lane_number);
+        let last_level = std::mem::replace(&mut self.level, level);
+        self.next_trial = now.plus_secs(WAITS_PER_TRIAL * wait.unwrap_or_default().as_secs_f64());
+        if ticket.lane_number <= self.answered {
+            return self.cap.is_some();
+        }
+        self.answered = traffic.sent;
+        let has_succeeded = std::mem::take(&mut self.has_succeeded_since);
+
+        if let Some(cap) = &mut self.cap {
+            // A reply can overtake the refusal, and make the level look a little lower.
+            let slack = (cap.proven / 32).max(u64::from(level > 2));
+            if cap.on_trial > 0 && level + slack >= cap.proven {
+                let failed_trials = cap.failed_trials + 1;
+                *cap = Cap { proven: cap.proven.max(level), failed_trials, ..Cap::default() };
+                return true;
+            }
+            (self.cap, self.repeats) = (None, 0);
+            self.refuted += 1;
+        } else if has_succeeded {
+            let is_same = level > 0 && level.abs_diff(last_level) <= last_level / 32;
+            self.repeats = if is_same { self.repeats + 1 } else { 0 };
+            if self.repeats > 2 * self.refuted + u32::from(level < 2) {
+                self.cap = Some(Cap { proven: level.max(last_level), ..Cap::default() });
+            }
+        }
+        false
+    }
+}
