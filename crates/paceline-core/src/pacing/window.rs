@@ -13,9 +13,11 @@ use crate::Moment;
 const LOG_STEPS: u32 = 512;
 /// A send is taken to come back this share of a window late, and 50 ms at most.
 const RETURN_MARGIN: f64 = 0.007;
-/// Once half the quota has ever been spent, sends are this share of the even spacing apart, so
-/// that they arrive in order and not as a herd.
+/// Once the quota has ever run low, sends are this share of the even spacing apart, so that
+/// they arrive in order and not as a herd.
 const SPACING_SHARE: f64 = 0.56;
+/// A quota is low with fewer calls than this left, and under half.
+const LOW_CALLS: f64 = 100.0;
 /// That is spacing enough for any window.
 const MOST_SPACING_SECS: f64 = 0.005;
 
@@ -86,7 +88,7 @@ impl Window {
     pub fn take(&mut self, amount: f64, now: Moment) {
         self.left -= amount;
         self.spent += amount;
-        self.has_run_low |= self.left < self.limit / 2.0;
+        self.has_run_low |= self.left < (self.limit / 2.0).min(LOW_CALLS * amount);
         let spacing = (SPACING_SHARE * self.secs * amount / self.limit).min(MOST_SPACING_SECS);
         // Timers tick in milliseconds, so the spacing may catch up by one.
         if self.has_run_low {
