@@ -166,22 +166,34 @@ impl<L: AsRef<Line> + Clock> Call<L> {
         self.progress.history.as_ref().map_or(Duration::ZERO, |history| history.waited)
     }
 
+    /// Takes the first turn without the lock, if the line is healthy. If not, [`poll`](Self::poll).
+    #[inline]
+    pub fn try_send(&mut self) -> bool {
+        let progress = &mut self.progress;
+        let passes = matches!(progress.phase, Phase::New)
+            && progress.options.deadline != Some(Duration::ZERO)
+            && self.line.as_ref().try_pass(progress.options.key, &self.line);
+        if passes {
+            (progress.phase, progress.attempts) = (Phase::Passed, 1);
+        }
+        passes
+    }
+
+    /// The timeout of an attempt that [`try_send`](Self::try_send) allowed.
+    #[inline]
+    pub fn first_timeout(&self) -> Option<Duration> {
+        self.progress.timeout(self.progress.started)
+    }
+
     /// Asks for a turn. `waker` is woken when the answer may have changed.
     ///
     /// # Panics
     /// The last [`Step::Send`] has not been reported on, or the call is over.
-    #[inline]
     pub fn poll(&mut self, waker: &Waker) -> Step {
-        let (line, progress) = (self.line.as_ref(), &mut self.progress);
-        if matches!(progress.phase, Phase::New)
-            && progress.options.deadline != Some(Duration::ZERO)
-            && line.try_pass(progress.options.key, &self.line)
-        {
-            progress.phase = Phase::Passed;
-            progress.attempts = 1;
-            return Step::Send { timeout: progress.timeout(progress.started) };
+        if self.try_send() {
+            return Step::Send { timeout: self.first_timeout() };
         }
-        progress.poll(line, self.line.now(), waker)
+        self.progress.poll(self.line.as_ref(), self.line.now(), waker)
     }
 
     /// Tells the line how the attempt went.

@@ -4,7 +4,9 @@ use std::sync::Arc;
 
 use paceline_core::{Clock, Moment, SettingError, Settings, Snapshot};
 
+use crate::LineBuilder;
 use crate::clock::LineClock;
+use crate::events::Hooks;
 
 /// The shared line for calls to one API. Clones are cheap, and are the same line.
 #[derive(Clone, Debug)]
@@ -14,15 +16,9 @@ pub struct Line {
 
 #[derive(Debug)]
 pub(crate) struct Shared {
-    core: paceline_core::Line,
+    pub core: paceline_core::Line,
     pub clock: LineClock,
-}
-
-impl AsRef<paceline_core::Line> for Shared {
-    #[inline]
-    fn as_ref(&self) -> &paceline_core::Line {
-        &self.core
-    }
+    pub hooks: Hooks,
 }
 
 impl Clock for Shared {
@@ -44,8 +40,12 @@ impl Line {
     /// # Errors
     /// A setting is unusable; the error names it.
     pub fn new(settings: Settings) -> Result<Self, SettingError> {
-        let core = paceline_core::Line::new(settings, fresh_seed())?;
-        Ok(Self { shared: Arc::new(Shared { core, clock: LineClock::new() }) })
+        LineBuilder::from(settings).build()
+    }
+
+    /// Starts a line with settings or hooks of its own.
+    pub fn builder() -> LineBuilder {
+        LineBuilder::default()
     }
 
     /// The settings that the line was made with.
@@ -83,10 +83,4 @@ impl Drop for Slot {
     fn drop(&mut self) {
         self.line.shared.core.vacate(self.key, &*self.line.shared);
     }
-}
-
-/// Seeded by the operating system, so that processes started together do not retry in step.
-fn fresh_seed() -> u64 {
-    use std::hash::{BuildHasher, RandomState};
-    RandomState::new().hash_one(())
 }

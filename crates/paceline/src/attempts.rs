@@ -1,0 +1,219 @@
+//! Carries out the core's steps for one call: on tokio's timers, or by parking the thread.
+//!
+//! Every way of calling is `turn`, an attempt, `settle`, and round again.
+
+use std::future::{Future, poll_fn};
+use std::ops::Deref;
+use std::pin::{Pin, pin};
+use std::sync::Arc;
+use std::task::{Context, Poll, Wake, Waker};
+use std::thread::{self, Thread};
+use std::time::Duration;
+
+use paceline_core::{Call, CallOptions, Clock, GaveUp, Moment, Next, Step, Verdict};
+use tokio::time::Sleep;
+
+use crate::line::Shared;
+use crate::{Line, Retry};
+
+/// The name in the events of an operation that was given none.
+pub(crate) const UNNAMED: &str = "call";
+
+/// What an operation is told about the attempt that it is to make.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Attempt {
+    /// Which attempt this is, counted from 1.
+    pub number: u32,
+    /// How long it may take, by the attempt timeout and the deadline. An async attempt is dropped
+    /// after that. A blocking one cannot be, so pass this on to whatever it waits for.
+    pub timeout: Option<Duration>,
+}
+
+/// What follows an attempt.
+pub(crate) enum Settled {
+    Done,
+    Retry(Retry),
+    GaveUp(GaveUp),
+}
+
+/// A borrowed or owned line, as the core wants it.
+struct Handle<L>(L);
+
+impl<L: Deref<Target = Shared>> AsRef<paceline_core::Line> for Handle<L> {
+    #[inline]
+    fn as_ref(&self) -> &paceline_core::Line {
+        &self.0.core
+    }
+}
+
+impl<L: Deref<Target = Shared>> Clock for Handle<L> {
+    #[inline]
+    fn now(&self) -> Moment {
+        self.0.clock.now()
+    }
+}
+
+/// The attempts of one call.
+pub(crate) struct Attempts<L: Deref<Target = Shared>> {
+    call: Call<Handle<L>>,
+    name: &'static str,
+    /// Boxed, since a healthy call never needs it.
+    timer: Option<Pin<Box<Sleep>>>,
+}
+
+impl Line {
+    #[inline]
+    pub(crate) fn attempts(&self, name: &'static str, options: CallOptions) -> Attempts<&Shared> {
+        Attempts::new(&*self.shared, name, options)
+    }
+}
+
+impl<L: Deref<Target = Shared>> Attempts<L> {
+    #[inline]
+    pub fn new(line: L, name: &'static str, options: CallOptions) -> Self {
+        Self { call: Call::new(Handle(line), options), name, timer: None }
+    }
+
+    #[inline]
+    pub fn count(&self) -> u32 {
+        self.call.attempts()
+    }
+
+    #[inline]
+    pub fn waited(&self) -> Duration {
+        self.call.waited()
+    }
+
+    /// Waits until the call may make its next attempt.
+    #[inline]
+    pub fn turn(&mut self) -> impl Future<Output = Result<Attempt, GaveUp>> {
+        poll_fn(|cx| self.poll_turn(cx))
+    }
+
+    #[inline]
+    pub fn poll_turn(&mut self, cx: &mut Context<'_>) -> Poll<Result<Attempt, GaveUp>> {
+        match self.try_turn() {
+            Some(attempt) => Poll::Ready(Ok(attempt)),
+            None => self.poll_wait(cx),
+        }
+    }
+
+    /// Blocks the thread until the call may make its next attempt.
+    #[inline]
+    pub fn turn_blocking(&mut self) -> Result<Attempt, GaveUp> {
+        self.try_turn().map_or_else(|| self.park(), Ok)
+    }
+
+    /// Tells the line how the attempt went.
+    #[inline]
+    pub fn settle(&mut self, verdict: &Verdict) -> Settled {
+        match self.call.report(verdict) {
+            Next::Done => Settled::Done,
+            Next::Retry { delay } => {
+                let retry =
+                    Retry { name: self.name, attempt: self.count(), delay, reason: verdict.class };
+                self.line().hooks.retrying(&retry);
+                Settled::Retry(retry)
+            }
+            Next::Stop(gave_up) => {
+                self.line().hooks.giving_up(self.name, &gave_up);
+                Settled::GaveUp(gave_up)
+            }
+        }
+    }
+
+    #[inline]
+    fn line(&self) -> &Shared {
+        &self.call.line().0
+    }
+
+    #[inline]
+    fn try_turn(&mut self) -> Option<Attempt> {
+        self.call.try_send().then(|| Attempt { number: 1, timeout: self.call.first_timeout() })
+    }
+
+    /// The call's turn or end, or else when to ask again.
+    fn step(&mut self, waker: &Waker) -> Result<Result<Attempt, GaveUp>, Moment> {
+        loop {
+            match self.call.poll(waker) {
+                Step::Send { timeout } => return Ok(Ok(Attempt { number: self.count(), timeout })),
+                Step::Stop(gave_up) => {
+                    self.line().hooks.giving_up(self.name, &gave_up);
+                    return Ok(Err(gave_up));
+                }
+                Step::Wait { resume_at, give_up_at } => {
+                    let (clock, until) = (&self.line().clock, resume_at.min(give_up_at));
+                    // A wait for another call to finish cannot be skipped.
+                    if !clock.skips_waits || resume_at == Moment::NEVER {
+                        return Err(until);
+                    }
+                    clock.skip_to(until);
+                }
+            }
+        }
+    }
+
+    #[cold]
+    fn poll_wait(&mut self, cx: &mut Context<'_>) -> Poll<Result<Attempt, GaveUp>> {
+        loop {
+            let until = match self.step(cx.waker()) {
+                Ok(turn) => {
+                    self.timer = None;
+                    return Poll::Ready(turn);
+                }
+                Err(until) => self.line().clock.instant(until),
+            };
+            let Some(until) = until else { return Poll::Pending };
+            let timer = self.timer.get_or_insert_with(|| Box::pin(tokio::time::sleep_until(until)));
+            timer.as_mut().reset(until);
+            std::task::ready!(timer.as_mut().poll(cx));
+        }
+    }
+
+    #[cold]
+    fn park(&mut self) -> Result<Attempt, GaveUp> {
+        thread_local!(static WAKER: Waker = Arc::new(Unpark(thread::current())).into());
+        let waker = WAKER.with(Waker::clone);
+        loop {
+            let until = match self.step(&waker) {
+                Ok(turn) => return turn,
+                Err(until) => until,
+            };
+            let clock = &self.line().clock;
+            let (wait, parked) = (until - clock.now(), std::time::Instant::now());
+            thread::park_timeout(wait);
+            if parked.elapsed() >= wait {
+                // Tokio's clock may be paused, and would never get there.
+                clock.skip_to(until);
+            }
+        }
+    }
+}
+
+struct Unpark(Thread);
+
+impl Wake for Unpark {
+    fn wake(self: Arc<Self>) {
+        self.0.unpark();
+    }
+}
+
+impl Attempt {
+    /// Runs the attempt within its timeout, arming the timer only if it does not finish at once.
+    #[inline]
+    pub(crate) async fn run<T>(self, attempt: impl Future<Output = T>) -> Option<T> {
+        let mut attempt = pin!(attempt);
+        let mut timer = pin!(None::<Sleep>);
+        poll_fn(|cx| {
+            if let Poll::Ready(output) = attempt.as_mut().poll(cx) {
+                return Poll::Ready(Some(output));
+            }
+            if timer.is_none() {
+                timer.set(self.timeout.map(tokio::time::sleep));
+            }
+            timer.as_mut().as_pin_mut().map_or(Poll::Pending, |timer| timer.poll(cx).map(|()| None))
+        })
+        .await
+    }
+}
