@@ -26,7 +26,7 @@ pub struct CallOptions {
     /// The longest that the call may queue and sleep.
     pub max_wait: Option<Duration>,
     /// How long after its start the call may still wait. Never cuts an attempt short.
-    pub send_within: Option<Duration>,
+    pub max_elapsed: Option<Duration>,
     /// The longest that the whole call may take.
     pub deadline: Option<Duration>,
     /// The longest that one attempt may take.
@@ -47,7 +47,7 @@ impl Default for CallOptions {
             cost: 1,
             cost_is_declared: false,
             max_wait: None,
-            send_within: None,
+            max_elapsed: None,
             deadline: None,
             attempt_timeout: None,
         }
@@ -142,7 +142,7 @@ impl<L: AsRef<Line> + Clock> Call<L> {
         let settings = &line.as_ref().settings;
         options.deadline = options.deadline.or(settings.deadline);
         options.attempt_timeout = options.attempt_timeout.or(settings.attempt_timeout);
-        let is_timed = options.deadline.is_some() || options.send_within.is_some();
+        let is_timed = options.deadline.is_some() || options.max_elapsed.is_some();
         let started = if is_timed { line.now() } else { Moment::ZERO };
         let progress = Progress { options, started, attempts: 0, phase: Phase::New, history: None };
         Self { line, progress }

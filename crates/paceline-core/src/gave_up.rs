@@ -18,7 +18,7 @@ pub enum Reason {
     /// Going on would mean waiting longer than `max_wait`.
     MaxWait,
     /// The time in which an attempt may start is over.
-    SendWithin,
+    MaxElapsed,
     /// The deadline passed, or would pass before the next attempt.
     Deadline,
     /// The breaker is open.
@@ -46,7 +46,7 @@ impl Reason {
             Self::NotRepeatable => ("not_repeatable", "the request cannot safely be sent again"),
             Self::Budget => ("budget", "the retry budget is spent"),
             Self::MaxWait => ("max_wait", "the wait is longer than max_wait allows"),
-            Self::SendWithin => ("send_within", "too little time is left for another attempt"),
+            Self::MaxElapsed => ("max_elapsed", "too little time is left for another attempt"),
             Self::Deadline => ("deadline", "the deadline does not leave enough time"),
             Self::BreakerOpen => ("breaker_open", "the circuit breaker is open"),
             Self::QueueFull => ("queue_full", "the queue is full"),

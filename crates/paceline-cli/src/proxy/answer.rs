@@ -60,7 +60,7 @@ fn is_final(outcome: &Outcome) -> bool {
         // If it never ran, we only lacked its body, which the client still has.
         Reason::NotRepeatable => outcome.may_have_run,
         // Only the client's own clock ended the call, and coming back restarts it.
-        Reason::SendWithin => false,
+        Reason::MaxElapsed => false,
         // The attempt was cut off before anyone asked whether it is safe to repeat.
         Reason::Deadline if outcome.may_have_run => true,
         // If we never retried, the client's retries multiply nothing and may save the call.
@@ -81,7 +81,7 @@ pub fn failure(error: &Error, line: &Line) -> Response<Full<Bytes>> {
     };
     let held = matches!(status, StatusCode::TOO_MANY_REQUESTS | StatusCode::SERVICE_UNAVAILABLE);
     let mut retry_after = hint.or(held.then_some(DEFAULT_RETRY_AFTER));
-    if reason == Some(Reason::SendWithin) {
+    if reason == Some(Reason::MaxElapsed) {
         retry_after = retry_after.map(|wait| wait.min(LONGEST_SDK_HINT));
     }
     let mut problem =
@@ -108,7 +108,7 @@ fn refusal_status(reason: Option<Reason>, line: &Line) -> StatusCode {
     };
     match reason {
         Some(Reason::TooLarge) => StatusCode::PAYLOAD_TOO_LARGE,
-        Some(Reason::SendWithin) => StatusCode::TOO_MANY_REQUESTS,
+        Some(Reason::MaxElapsed) => StatusCode::TOO_MANY_REQUESTS,
         Some(Reason::MaxWait | Reason::Deadline) if !in_outage() => StatusCode::TOO_MANY_REQUESTS,
         _ => StatusCode::SERVICE_UNAVAILABLE,
     }

@@ -84,7 +84,7 @@ impl Worker {
         route.upstream.address(request, route.mount.len())?;
         route.connector.authorize(request.headers_mut());
         let Some(options) = options else { return Ok(false) };
-        let has_timeout = options.send_within.is_some();
+        let has_timeout = options.max_elapsed.is_some();
         request.extensions_mut().insert(options);
         Ok(has_timeout)
     }

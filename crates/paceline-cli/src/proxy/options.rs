@@ -36,11 +36,11 @@ pub fn take(headers: &mut HeaderMap, need: &RecentNeed) -> Result<Option<Request
     if max_wait.is_none() && cost.is_none() && timeout.is_none() && !mark_unrepeatable {
         return Ok(None);
     }
-    let send_within = timeout.map(|timeout| need.send_within(timeout));
+    let max_elapsed = timeout.map(|timeout| need.max_elapsed(timeout));
     Ok(Some(RequestOptions {
         max_wait,
         cost,
-        send_within,
+        max_elapsed,
         mark_unrepeatable,
         ..RequestOptions::default()
     }))
@@ -91,7 +91,7 @@ impl RecentNeed {
         });
     }
 
-    fn send_within(&self, timeout: Duration) -> Duration {
+    fn max_elapsed(&self, timeout: Duration) -> Duration {
         let part = timeout / Self::PARTS;
         let needed = Duration::from_micros(self.micros.load(Ordering::Relaxed));
         timeout - needed.clamp(part, timeout - part)
@@ -107,12 +107,12 @@ mod tests {
     #[test]
     fn a_timeout_keeps_back_what_recent_calls_needed() {
         let need = RecentNeed::default();
-        assert_eq!(need.send_within(60 * SECOND), 54 * SECOND);
+        assert_eq!(need.max_elapsed(60 * SECOND), 54 * SECOND);
         need.record(20 * SECOND, None);
-        assert_eq!(need.send_within(60 * SECOND), 40 * SECOND);
-        assert_eq!(need.send_within(10 * SECOND), SECOND);
+        assert_eq!(need.max_elapsed(60 * SECOND), 40 * SECOND);
+        assert_eq!(need.max_elapsed(10 * SECOND), SECOND);
         (0..100).for_each(|_| need.record(2 * SECOND, None));
-        assert_eq!(need.send_within(10 * SECOND), 8 * SECOND);
+        assert_eq!(need.max_elapsed(10 * SECOND), 8 * SECOND);
     }
 
     #[test]
@@ -120,7 +120,7 @@ mod tests {
         let (need, mut outcome) = (RecentNeed::default(), Outcome::default());
         (outcome.attempts, outcome.waited) = (1, 47 * SECOND);
         need.record(50 * SECOND, Some(&outcome));
-        assert_eq!(need.send_within(10 * SECOND), 7 * SECOND);
+        assert_eq!(need.max_elapsed(10 * SECOND), 7 * SECOND);
     }
 
     #[test]

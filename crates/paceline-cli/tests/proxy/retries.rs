@@ -127,7 +127,7 @@ async fn a_clients_own_limits_end_its_wait_and_let_it_come_back() {
     assert_eq!(header(&first, "paceline-reason"), Some("max_wait"));
     for name in ["x-stainless-read-timeout", "x-stainless-timeout"] {
         let response = proxy.send(Request::get("/").header(name, "600.0"), "").await;
-        assert_eq!(problem(&response, 429)["reason"], "send_within");
+        assert_eq!(problem(&response, 429)["reason"], "max_elapsed");
         assert_eq!(
             (header(&response, "retry-after"), header(&response, "x-should-retry")),
             (Some("60"), None)

@@ -154,10 +154,10 @@ impl Progress {
         let patience =
             self.options.max_wait.unwrap_or_else(|| settings.patience(self.options.deadline));
         let send_by =
-            self.options.send_within.map_or(Moment::NEVER, |within| self.started + within);
+            self.options.max_elapsed.map_or(Moment::NEVER, |within| self.started + within);
         let limits = [
             (self.deadline(), Reason::Deadline),
-            (send_by, Reason::SendWithin),
+            (send_by, Reason::MaxElapsed),
             (charged_from + patience.saturating_sub(self.history().charged), Reason::MaxWait),
         ];
         limits

@@ -46,7 +46,7 @@ fn the_end_says_whether_any_attempt_may_have_run() {
 #[test]
 fn only_a_deadline_or_a_timeout_cuts_a_slow_answer_short() {
     let slow = |_| (secs(1200), Success.into());
-    assert_eq!(Sim::new(&[], slow).call(options(|o| o.send_within = Some(secs(1)))), None);
+    assert_eq!(Sim::new(&[], slow).call(options(|o| o.max_elapsed = Some(secs(1)))), None);
     let mut sim = Sim::new(&[("deadline", "10s"), ("attempt_timeout", "6s")], slow);
     let end = sim.call(CallOptions::default()).unwrap();
     assert_eq!((end.reason, end.attempts, sim.now()), (Reason::Deadline, 2, secs(10)));
@@ -56,12 +56,12 @@ fn only_a_deadline_or_a_timeout_cuts_a_slow_answer_short() {
 fn each_limit_ends_a_stay_in_the_queue_on_time() {
     let mut sim = Sim::new(&[("max_concurrency", "1")], |_| (secs(5000), Success.into()));
     sim.start(2);
-    sim.start_with(options(|o| o.send_within = Some(secs(2))));
+    sim.start_with(options(|o| o.max_elapsed = Some(secs(2))));
     sim.start_with(options(|o| o.max_wait = Some(secs(3))));
     sim.call(options(|o| o.deadline = Some(secs(300))));
     let ends = [1, 2, 3, 4].map(|id| (sim.reason(id).unwrap(), sim.ended_at(id).as_secs()));
     use Reason::*;
-    assert_eq!(ends, [(MaxWait, 60), (SendWithin, 2), (MaxWait, 3), (Deadline, 300)]);
+    assert_eq!(ends, [(MaxWait, 60), (MaxElapsed, 2), (MaxWait, 3), (Deadline, 300)]);
 }
 
 #[test]

@@ -81,14 +81,14 @@ fn actions(limits: impl Strategy<Value = Duration> + Clone) -> impl Strategy<Val
     let keys = prop_oneof![3 => Just(0), 1 => 0..5u64];
     let start = (keys, 0..8u8, amount(), any::<bool>(), limits, 1..10usize).prop_map(
         |(key, priority, cost, cost_is_declared, limits, count)| {
-            let [max_wait, send_within, deadline, attempt_timeout] = limits;
+            let [max_wait, max_elapsed, deadline, attempt_timeout] = limits;
             let options = CallOptions {
                 key,
                 priority,
                 cost,
                 cost_is_declared,
                 max_wait,
-                send_within,
+                max_elapsed,
                 deadline,
                 attempt_timeout,
             };

@@ -34,7 +34,7 @@ pub struct RequestOptions {
     pub max_wait: Option<Duration>,
     /// How long the caller will listen, from the call's start. It limits waiting, and never cuts
     /// a running attempt short.
-    pub send_within: Option<Duration>,
+    pub max_elapsed: Option<Duration>,
     /// Whether the request may be sent again after it may have run. This overrules its method,
     /// its key and the provider.
     pub repeatable: Option<bool>,
@@ -57,7 +57,7 @@ impl RequestOptions {
             options.cost_is_declared = true;
         }
         options.max_wait = self.max_wait;
-        options.send_within = self.send_within;
+        options.max_elapsed = self.max_elapsed;
         options
     }
 }

@@ -64,7 +64,7 @@ async fn an_unaffordable_wait_is_reported_at_once_and_then_refuses_calls() {
 async fn a_request_can_shorten_its_own_wait() {
     let cases = [
         (RequestOptions { max_wait: Some(secs(5)), ..Default::default() }, Reason::MaxWait),
-        (RequestOptions { send_within: Some(secs(5)), ..Default::default() }, Reason::SendWithin),
+        (RequestOptions { max_elapsed: Some(secs(5)), ..Default::default() }, Reason::MaxElapsed),
     ];
     for (options, expected) in cases {
         let request = Request::get(URL).extension(options).body(full("")).unwrap();
