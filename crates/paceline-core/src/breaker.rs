@@ -1,7 +1,15 @@
 //! The circuit breaker: stops sending in an outage, probes, and lets the backlog out gradually.
 
+mod listener;
+mod rule;
+
+use std::collections::VecDeque;
+
 use fastrand::Rng;
 
+pub use self::listener::BreakerListener;
+pub(crate) use self::listener::Changes;
+pub use self::rule::BreakerRule;
 use crate::ticket::Ticket;
 use crate::{Class, Moment};
 
@@ -96,6 +104,10 @@ struct Ramp {
 
 #[derive(Debug, Default)]
 pub(crate) struct Breaker {
+    rule: BreakerRule,
+    ramps_up: bool,
+    /// The latest failures, under a rule with a window; no more than the rule counts.
+    recent: VecDeque<Moment>,
     phase: Phase,
     ramp: Option<Ramp>,
     last_sent: u64,
@@ -106,6 +118,31 @@ pub(crate) struct Breaker {
 }
 
 impl Breaker {
+    pub fn new(rule: BreakerRule, ramps_up: bool) -> Self {
+        Self { rule, ramps_up, ..Self::default() }
+    }
+
+    /// Opens with no probe to come, and deaf to every result.
+    pub fn force_open(&mut self, now: Moment) {
+        self.phase = Phase::Open {
+            down_since: now,
+            next_probe: Moment::NEVER,
+            after: u64::MAX,
+            probe: None,
+        };
+        self.ramp = None;
+    }
+
+    /// Starts afresh; results of earlier sends are late.
+    pub fn close(&mut self, now: Moment) {
+        if self.ramps_up && self.next_probe().is_some() {
+            self.ramp = Some(Ramp { began: now, successes: 0 });
+        }
+        self.phase = Phase::Healthy;
+        self.recent.clear();
+        (self.recovered_after, self.unnumbered_are_late) = (self.last_sent, true);
+    }
+
     pub fn state(&self) -> BreakerState {
         match self.phase {
             Phase::Open { probe: Some(_), .. } => BreakerState::HalfOpen,
@@ -163,7 +200,8 @@ impl Breaker {
             Phase::Open { next_probe, probe, .. } => {
                 ticket.is_probe = true;
                 *probe = Some(ticket.number);
-                *next_probe = now.plus_secs(PROBE_LEASE_SECS);
+                let open_for = self.rule.open_time().unwrap_or_default();
+                *next_probe = now.plus_secs(PROBE_LEASE_SECS).max(now + open_for);
             }
         }
     }
@@ -178,11 +216,7 @@ impl Breaker {
                 streak.since_any_success = Tally::default();
             }
             Phase::Open { after, .. } if ticket.number <= *after => {}
-            Phase::Open { .. } => {
-                self.phase = Phase::Healthy;
-                (self.recovered_after, self.unnumbered_are_late) = (self.last_sent, true);
-                self.ramp = Some(Ramp { began: now, successes: 0 });
-            }
+            Phase::Open { .. } => self.close(now),
             _ => self.phase = Phase::Healthy,
         }
     }
@@ -210,6 +244,8 @@ impl Breaker {
         if self.is_late(ticket) {
             return;
         }
+        // The classic rules count every failure, whichever call it comes from.
+        let evidence = if self.rule == BreakerRule::Default { evidence } else { Evidence::NewCall };
         if matches!(self.phase, Phase::Healthy) {
             self.phase =
                 Phase::Suspect(Streak { began: now, after: self.last_sent, ..Streak::default() });
@@ -223,9 +259,22 @@ impl Breaker {
                 }
                 // A timeout is never quicker than a success.
                 let unanswered = if class == Class::TimedOut { 0 } else { in_flight };
-                if !streak.since_any_success.shows_outage(unanswered)
-                    && !streak.among_later_sends.shows_outage(streak.later_unanswered)
-                {
+                let opens = match self.rule {
+                    BreakerRule::Default => {
+                        streak.since_any_success.shows_outage(unanswered)
+                            || streak.among_later_sends.shows_outage(streak.later_unanswered)
+                    }
+                    BreakerRule::Off => false,
+                    BreakerRule::InARow { failures, .. } => {
+                        streak.since_any_success.failures >= failures.into()
+                    }
+                    BreakerRule::InWindow { failures, window, .. } => {
+                        while self.recent.pop_front_if(|failed| now - *failed > window).is_some() {}
+                        self.recent.push_back(now);
+                        self.recent.len() >= failures as usize
+                    }
+                };
+                if !opens {
                     return;
                 }
                 // A quiet line may have begun its streak long ago; it still probes soon.
@@ -238,7 +287,10 @@ impl Breaker {
             Phase::Open { after, .. } => after,
             _ => self.last_sent,
         };
-        let next_probe = now.plus_secs(probe_gap(now.secs_since(down_since), rng));
+        let next_probe = match self.rule.open_time() {
+            Some(open_for) => now + open_for,
+            None => now.plus_secs(probe_gap(now.secs_since(down_since), rng)),
+        };
         self.phase = Phase::Open { down_since, next_probe, after, probe: None };
         self.ramp = None;
     }

@@ -36,6 +36,13 @@ pub struct CallOptions {
 impl CallOptions {
     /// The priority of a call that names none, as in RFC 9218.
     pub const DEFAULT_PRIORITY: u8 = 3;
+
+    /// How long an attempt may take that starts this long into the call.
+    #[inline]
+    fn timeout(&self, elapsed: Duration) -> Option<Duration> {
+        let Some(deadline) = self.deadline else { return self.attempt_timeout };
+        Some(deadline.saturating_sub(elapsed).min(self.attempt_timeout.unwrap_or(Duration::MAX)))
+    }
 }
 
 impl Default for CallOptions {
@@ -111,6 +118,8 @@ struct History {
     waited: Duration,
     /// The part of `waited` that counts against `max_wait`.
     charged: Duration,
+    /// The present sleep counts against `max_wait` only from this moment, or from `since`.
+    free_until: Moment,
     may_have_run: bool,
     setbacks: retrying::Setbacks,
 }
@@ -121,14 +130,25 @@ struct History {
 #[derive(Debug)]
 pub struct Call<L: AsRef<Line> + Clock> {
     line: L,
-    progress: Progress,
+    options: CallOptions,
+    /// Read only when an option counts from it.
+    started: Moment,
+    stage: Stage,
 }
 
-/// A call apart from its handle, so that the slow paths are compiled once.
+/// A healthy call is these few words and no more, so that it costs next to nothing to make.
+#[derive(Debug)]
+enum Stage {
+    New,
+    Passed,
+    Succeeded,
+    Tracked(Box<Progress>),
+}
+
+/// A call that has left the healthy path, apart from its handle so that it is compiled once.
 #[derive(Debug)]
 struct Progress {
     options: CallOptions,
-    /// Read only when an option counts from it.
     started: Moment,
     attempts: u32,
     phase: Phase,
@@ -137,15 +157,14 @@ struct Progress {
 
 impl<L: AsRef<Line> + Clock> Call<L> {
     /// Begins a call. It holds nothing until it is polled.
-    #[inline]
+    #[inline(always)]
     pub fn new(line: L, mut options: CallOptions) -> Self {
         let settings = &line.as_ref().settings;
         options.deadline = options.deadline.or(settings.deadline);
         options.attempt_timeout = options.attempt_timeout.or(settings.attempt_timeout);
         let is_timed = options.deadline.is_some() || options.max_elapsed.is_some();
         let started = if is_timed { line.now() } else { Moment::ZERO };
-        let progress = Progress { options, started, attempts: 0, phase: Phase::New, history: None };
-        Self { line, progress }
+        Self { line, options, started, stage: Stage::New }
     }
 
     /// The handle that the call was made with.
@@ -157,24 +176,28 @@ impl<L: AsRef<Line> + Clock> Call<L> {
     /// How many times the call has been told to send.
     #[inline]
     pub fn attempts(&self) -> u32 {
-        self.progress.attempts
+        match &self.stage {
+            Stage::New => 0,
+            Stage::Passed | Stage::Succeeded => 1,
+            Stage::Tracked(progress) => progress.attempts,
+        }
     }
 
     /// How long the call has queued and slept.
     #[inline]
     pub fn waited(&self) -> Duration {
-        self.progress.history.as_ref().map_or(Duration::ZERO, |history| history.waited)
+        let Stage::Tracked(progress) = &self.stage else { return Duration::ZERO };
+        progress.history.as_ref().map_or(Duration::ZERO, |history| history.waited)
     }
 
     /// Takes the first turn without the lock, if the line is healthy. If not, [`poll`](Self::poll).
-    #[inline]
+    #[inline(always)]
     pub fn try_send(&mut self) -> bool {
-        let progress = &mut self.progress;
-        let passes = matches!(progress.phase, Phase::New)
-            && progress.options.deadline != Some(Duration::ZERO)
-            && self.line.as_ref().try_pass(progress.options.key, &self.line);
+        let passes = matches!(self.stage, Stage::New)
+            && self.options.deadline != Some(Duration::ZERO)
+            && self.line.as_ref().try_pass(self.options.key, &self.line);
         if passes {
-            (progress.phase, progress.attempts) = (Phase::Passed, 1);
+            self.stage = Stage::Passed;
         }
         passes
     }
@@ -182,7 +205,7 @@ impl<L: AsRef<Line> + Clock> Call<L> {
     /// The timeout of an attempt that [`try_send`](Self::try_send) allowed.
     #[inline]
     pub fn first_timeout(&self) -> Option<Duration> {
-        self.progress.timeout(self.progress.started)
+        self.options.timeout(Duration::ZERO)
     }
 
     /// Asks for a turn. `waker` is woken when the answer may have changed.
@@ -193,7 +216,8 @@ impl<L: AsRef<Line> + Clock> Call<L> {
         if self.try_send() {
             return Step::Send { timeout: self.first_timeout() };
         }
-        self.progress.poll(self.line.as_ref(), self.line.now(), waker)
+        let progress = self.stage.track(&self.options, self.started);
+        progress.poll(self.line.as_ref(), self.line.now(), waker)
     }
 
     /// Tells the line how the attempt went.
@@ -202,28 +226,59 @@ impl<L: AsRef<Line> + Clock> Call<L> {
     /// No attempt is running.
     #[inline]
     pub fn report(&mut self, verdict: &Verdict) -> Next {
-        let (line, progress) = (self.line.as_ref(), &mut self.progress);
-        let is_plain_success = verdict.class == Class::Success
-            && verdict.wait.is_none()
-            && verdict.requests.is_none_or(|quota| quota.is_roomy(1))
-            && verdict.cost.is_none_or(|quota| quota.is_roomy(progress.options.cost));
-        if is_plain_success
-            && matches!(progress.phase, Phase::Passed)
-            && line.try_succeed(progress.options.key)
-        {
-            progress.phase = Phase::Over;
+        if self.try_succeed(verdict) {
             return Next::Done;
         }
-        progress.report(line, self.line.now(), verdict)
+        let progress = self.stage.track(&self.options, self.started);
+        progress.report(self.line.as_ref(), self.line.now(), verdict)
+    }
+
+    /// Ends the call without the lock, if the verdict is a success that teaches a healthy line
+    /// nothing. If not, [`report`](Self::report).
+    #[inline(always)]
+    pub fn try_succeed(&mut self, verdict: &Verdict) -> bool {
+        let succeeds = verdict.class == Class::Success
+            && verdict.wait.is_none()
+            && verdict.requests.is_none_or(|quota| quota.is_roomy(1))
+            && verdict.cost.is_none_or(|quota| quota.is_roomy(self.options.cost))
+            && matches!(self.stage, Stage::Passed)
+            && self.line.as_ref().try_succeed(self.options.key);
+        if succeeds {
+            self.stage = Stage::Succeeded;
+        }
+        succeeds
+    }
+
+    #[cold]
+    fn cancel(&mut self) {
+        let progress = self.stage.track(&self.options, self.started);
+        if !matches!(progress.phase, Phase::New | Phase::Over) {
+            progress.cancel(self.line.as_ref(), self.line.now());
+        }
     }
 }
 
 impl<L: AsRef<Line> + Clock> Drop for Call<L> {
-    #[inline]
+    #[inline(always)]
     fn drop(&mut self) {
-        if !matches!(self.progress.phase, Phase::New | Phase::Over) {
-            self.progress.cancel(self.line.as_ref(), self.line.now());
+        if !matches!(self.stage, Stage::New | Stage::Succeeded) {
+            self.cancel();
         }
+    }
+}
+
+impl Stage {
+    /// The call's full record, begun now if it has had no need of one.
+    fn track(&mut self, options: &CallOptions, started: Moment) -> &mut Progress {
+        let (phase, attempts) = match self {
+            Self::Tracked(progress) => return progress,
+            Self::New => (Phase::New, 0),
+            Self::Passed => (Phase::Passed, 1),
+            Self::Succeeded => (Phase::Over, 1),
+        };
+        let progress = Progress { options: *options, started, attempts, phase, history: None };
+        *self = Self::Tracked(Box::new(progress));
+        self.track(options, started)
     }
 }
 
@@ -245,11 +300,7 @@ impl Progress {
 
     #[inline]
     fn timeout(&self, now: Moment) -> Option<Duration> {
-        let attempt = self.options.attempt_timeout;
-        if self.options.deadline.is_none() {
-            return attempt;
-        }
-        Some((self.deadline() - now).min(attempt.unwrap_or(Duration::MAX)))
+        self.options.timeout(now - self.started)
     }
 
     fn give_up(&mut self, state: &mut State, refusal: Refusal) -> GaveUp {

@@ -17,10 +17,30 @@ pub(crate) struct Ceiling {
     due: AtomicU64,
 }
 
+fn interval_of(rate: Option<Rate>) -> u64 {
+    rate.map_or(0, |rate| Moment::ZERO.plus_secs(1.0 / rate.as_per_second()).0)
+}
+
 impl Ceiling {
     pub fn new(rate: Option<Rate>, burst: u32) -> Self {
-        let interval = rate.map_or(0, |rate| Moment::ZERO.plus_secs(1.0 / rate.as_per_second()).0);
+        let interval = interval_of(rate);
         Self { interval: AtomicU64::new(interval), burst: burst.into(), due: AtomicU64::new(0) }
+    }
+
+    /// Changes the rate. Sends not yet paid for are paid for at the new one.
+    pub fn set(&self, rate: Option<Rate>, now: Moment) {
+        let new = interval_of(rate);
+        let old = self.interval.swap(new, Ordering::Relaxed);
+        let _ = self.due.fetch_update(Ordering::Relaxed, Ordering::Relaxed, |due| {
+            let owed = u128::from(due.saturating_sub(now.0)) * u128::from(new);
+            let owed = owed.checked_div(old.into()).unwrap_or(0);
+            Some(now.0.saturating_add(owed.try_into().unwrap_or(u64::MAX)))
+        });
+    }
+
+    /// Whether past sends no longer hold any back.
+    pub fn is_rested(&self, now: Moment) -> bool {
+        self.due.load(Ordering::Relaxed) <= now.0
     }
 
     #[inline]

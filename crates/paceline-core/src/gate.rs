@@ -79,6 +79,16 @@ impl Gate {
     }
 }
 
+/// Loom runs all its threads on one real thread, and needs the same numbers in every run.
+#[cfg(loom)]
+fn thread_number() -> usize {
+    use std::sync::atomic::AtomicUsize;
+    loom::lazy_static!(static ref NEXT: AtomicUsize = AtomicUsize::new(0););
+    loom::thread_local!(static NUMBER: usize = NEXT.fetch_add(1, Ordering::Relaxed));
+    NUMBER.with(|number| *number)
+}
+
+#[cfg(not(loom))]
 #[inline]
 fn thread_number() -> usize {
     use std::sync::atomic::AtomicUsize;

@@ -95,6 +95,17 @@ impl fmt::Display for GaveUp {
 
 impl std::error::Error for GaveUp {}
 
+impl From<GaveUp> for std::io::Error {
+    fn from(gave_up: GaveUp) -> Self {
+        match gave_up.reason {
+            Reason::Deadline | Reason::MaxElapsed | Reason::MaxWait => {
+                Self::new(std::io::ErrorKind::TimedOut, gave_up)
+            }
+            _ => Self::other(gave_up),
+        }
+    }
+}
+
 /// The line's reason for turning a call away, and when it might not.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Refusal {

@@ -35,8 +35,11 @@ pub(crate) struct Lane {
     pub first_give_up: Moment,
     pub traffic: Traffic,
     pub last_used: Moment,
-    /// When a call last got a final answer from the server.
-    pub last_progress: Moment,
+    /// When a call last got a final answer from the server, moved on by the time since then in
+    /// which the lane was not what held its calls back.
+    pub stalled_since: Moment,
+    /// When it was last filed.
+    pub filed_at: Moment,
     /// The number of the latest send known to have succeeded.
     pub newest_success: u64,
     pub pacing: Pacing,
@@ -50,6 +53,10 @@ impl Lane {
 
     pub fn is_busy(&self, now: Moment) -> bool {
         self.traffic.in_flight > 0 || !self.waiting.is_empty() || self.due_at(1) > now
+    }
+
+    pub fn is_under_wait(&self, now: Moment) -> bool {
+        self.hold.as_ref().is_some_and(|hold| hold.until > now)
     }
 
     /// The end of the server's wait, unless it is over or a probe is due.
@@ -79,7 +86,7 @@ impl Lane {
         traffic.sent += passed.started;
         traffic.in_flight = (traffic.in_flight + passed.started).saturating_sub(passed.succeeded);
         if passed.succeeded > 0 {
-            self.last_progress = now;
+            self.stalled_since = now;
             self.newest_success = traffic.sent;
         }
     }

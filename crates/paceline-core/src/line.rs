@@ -1,12 +1,12 @@
 //! The shared line: a gate for healthy calls, and a lock for the rest.
 
-use std::sync::{Mutex, PoisonError};
+use std::sync::PoisonError;
 
 use crate::ceiling::Ceiling;
 use crate::gate::Gate;
 use crate::state::State;
-use crate::sync::{AtomicU64, Ordering};
-use crate::{Clock, SettingError, Settings, Snapshot};
+use crate::sync::{AtomicU64, Mutex, Ordering};
+use crate::{BreakerListener, Clock, Reason, SettingError, Settings, Snapshot};
 
 /// What all calls to one API share. It decides; it never sleeps or sends.
 ///
@@ -19,6 +19,7 @@ pub struct Line {
     /// The key that the gate serves. It never changes once the gate has opened.
     gate_key: AtomicU64,
     state: Mutex<State>,
+    pub(crate) listeners: Vec<BreakerListener>,
 }
 
 impl AsRef<Line> for Line {
@@ -40,6 +41,7 @@ impl Line {
             gate: Gate::closed(),
             gate_key: AtomicU64::new(0),
             state: Mutex::new(State::new(&settings, seed)),
+            listeners: Vec::new(),
             settings,
         })
     }
@@ -56,7 +58,7 @@ impl Line {
 
     /// Refuses every waiting and future call. Running attempts go on, but are not retried.
     pub fn close(&self, clock: &impl Clock) {
-        self.update(clock, State::close);
+        self.close_for(Reason::Closed, clock);
     }
 
     /// Takes an extra concurrency slot for a running attempt, to outlast its verdict, as a
@@ -122,8 +124,24 @@ impl Line {
             state.gate_is_open = true;
         }
         let to_wake = std::mem::take(&mut state.queue.to_wake);
+        let breaker = state.breaker.state();
+        let must_tell = !self.listeners.is_empty() && state.breaker_changes.note(breaker);
         drop(state);
         to_wake.into_iter().for_each(std::task::Waker::wake);
+        if must_tell {
+            self.tell_listeners();
+        }
         result
+    }
+
+    #[cold]
+    fn tell_listeners(&self) {
+        let next = || {
+            let state = &mut *self.state.lock().unwrap_or_else(PoisonError::into_inner);
+            state.breaker_changes.take(state.breaker.state())
+        };
+        while let Some(change) = next() {
+            self.listeners.iter().for_each(|listener| listener.tell(change));
+        }
     }
 }

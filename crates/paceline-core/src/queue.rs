@@ -139,10 +139,14 @@ impl Queue {
             return;
         }
         match std::mem::replace(&mut lane.filing, filing) {
-            Filing::Empty => {}
-            Filing::Ready(rank) => drop(self.ready.remove(&rank)),
+            Filing::Empty => lane.stalled_since = now,
+            Filing::Ready(rank) => {
+                self.ready.remove(&rank);
+                lane.stalled_since = now.min(lane.stalled_since + (now - lane.filed_at));
+            }
             Filing::Until(ready) => drop(self.timed.remove(&(ready, key))),
         }
+        lane.filed_at = now;
         match filing {
             Filing::Empty => {}
             Filing::Ready(rank) => drop(self.ready.insert(rank, key)),

@@ -4,10 +4,13 @@ use std::fmt;
 use std::str::FromStr;
 use std::time::Duration;
 
-use crate::{Backoff, Rate};
+use crate::{Backoff, BreakerRule, Rate};
 
 /// No useful duration is longer, and humantime panics on some sums that are.
 const LONGEST_DURATION_TEXT: usize = 24;
+/// The failures after which a call ends, unless the user says when to stop.
+pub(crate) const DEFAULT_FAILURES: u32 = 5;
+pub(crate) const ABOVE_ZERO: &str = "must be above zero; leave it out for no limit";
 
 /// What a line does when calls cannot go now.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -41,9 +44,13 @@ pub struct Settings {
     /// What to do when calls cannot go now.
     pub profile: Profile,
     /// The most sends for one call. Unset, a call ends after 5 failures, and
-    /// refusals for rate are bounded by `max_wait` instead.
+    /// refusals for rate are bounded by `max_wait` instead. `u32::MAX` is unlimited.
     pub max_attempts: Option<u32>,
-    /// The longest that a call may queue and sleep. Unset, the profile decides.
+    /// No attempt starts later than this after the call began, and none is cut short.
+    /// Takes the place of the default of 5 failures.
+    pub max_elapsed: Option<Duration>,
+    /// The longest that a call may queue and sleep. Unset, the profile decides, and backoff
+    /// does not count if `max_attempts`, `max_elapsed` or `delays` says when to stop.
     pub max_wait: Option<Duration>,
     /// The longest that a whole call may take. Cuts a running attempt short.
     pub deadline: Option<Duration>,
@@ -63,6 +70,12 @@ pub struct Settings {
     pub max_keys: u32,
     /// How long a call sleeps after a failure.
     pub backoff: Backoff,
+    /// When the breaker opens.
+    pub breaker: BreakerRule,
+    /// Whether retries after failures must be funded by successes.
+    pub budget: bool,
+    /// Whether calls are let through gradually after the breaker closes.
+    pub(crate) ramps_up: bool,
 }
 
 impl Default for Settings {
@@ -70,6 +83,7 @@ impl Default for Settings {
         Self {
             profile: Profile::Standard,
             max_attempts: None,
+            max_elapsed: None,
             max_wait: None,
             deadline: None,
             attempt_timeout: None,
@@ -80,11 +94,19 @@ impl Default for Settings {
             max_queue: 1_000_000,
             max_keys: 10_000,
             backoff: Backoff::default(),
+            breaker: BreakerRule::Default,
+            budget: true,
+            ramps_up: true,
         }
     }
 }
 
 impl Settings {
+    /// A breaker and nothing else: one attempt a call, and no wait for it.
+    pub fn breaker_alone(breaker: BreakerRule) -> Self {
+        Self { breaker, max_attempts: Some(1), ramps_up: false, ..Self::default() }
+    }
+
     /// Sets one setting from its text form, as in `set("max_wait", "2m")`.
     ///
     /// # Errors
@@ -96,6 +118,8 @@ impl Settings {
     fn assign(&mut self, name: &str, text: &str) -> Result<(), SettingError> {
         match name {
             "profile" => self.profile = text.parse()?,
+            "max_attempts" if text == "unlimited" => self.max_attempts = Some(u32::MAX),
+            "max_elapsed" => self.max_elapsed = Some(parse_duration(text)?),
             "max_attempts" => self.max_attempts = Some(parse_count(text)?),
             "max_wait" => self.max_wait = Some(parse_duration(text)?),
             "deadline" => self.deadline = Some(parse_duration(text)?),
@@ -108,7 +132,16 @@ impl Settings {
             "max_keys" => self.max_keys = parse_count(text)?,
             "base" => self.backoff.base = parse_duration(text)?,
             "factor" => self.backoff.factor = text.parse().unwrap_or(f64::NAN),
-            "cap" => self.backoff.cap = parse_duration(text)?,
+            "cap" => self.backoff.cap = Some(parse_duration(text)?),
+            "floor" => self.backoff.floor = parse_duration(text)?,
+            "schedule" => self.backoff.schedule = text.parse()?,
+            "jitter" => self.backoff.jitter = Some(text.parse()?),
+            "breaker" => self.breaker = text.parse()?,
+            "budget" => {
+                self.budget = text.parse().map_err(|_| {
+                    SettingError::new(name, format!("{text:?} is neither true nor false"))
+                })?
+            }
             _ => return Err(SettingError::new(name, "there is no such setting")),
         }
         Ok(())
@@ -120,8 +153,10 @@ impl Settings {
     /// Names the first setting that is not.
     pub fn validate(&self) -> Result<(), SettingError> {
         const AT_LEAST_ONE: &str = "must be at least 1";
-        const ABOVE_ZERO: &str = "must be above zero; leave it out for no limit";
-        let Backoff { base, factor, cap } = self.backoff;
+        const ABOVE_CAP: &str = "is above `cap`; lower it or raise the cap";
+        const BREAKER_RANGE: &str = "needs from 1 to 100000 failures, and times above zero";
+        let Backoff { base, factor, floor, jitter, .. } = self.backoff;
+        let cap = self.backoff.longest();
         let faults = [
             ("max_attempts", self.max_attempts == Some(0), AT_LEAST_ONE),
             ("deadline", self.deadline == Some(Duration::ZERO), ABOVE_ZERO),
@@ -133,7 +168,10 @@ impl Settings {
             ("max_queue", self.max_queue == 0, AT_LEAST_ONE),
             ("max_keys", self.max_keys == 0, AT_LEAST_ONE),
             ("factor", !(factor.is_finite() && factor >= 1.0), "must be a number, at least 1"),
-            ("base", base > cap, "is above `cap`; lower it or raise the cap"),
+            ("base", base > cap && self.backoff.delays.is_none(), ABOVE_CAP),
+            ("floor", floor > cap, ABOVE_CAP),
+            ("jitter", jitter.is_some_and(|jitter| !jitter.is_valid()), "must be from 0 to 100%"),
+            ("breaker", !self.breaker.is_valid(), BREAKER_RANGE),
         ];
         match faults.into_iter().find(|&(_, is_wrong, _)| is_wrong) {
             Some((name, _, problem)) => Err(SettingError::new(name, problem)),
@@ -141,13 +179,27 @@ impl Settings {
         }
     }
 
-    /// `max_wait`, or its default, which never undercuts a deadline that the user chose.
+    /// Whether the user said when retries end, so that no default may end them sooner.
+    pub(crate) fn has_own_stop(&self) -> bool {
+        self.max_attempts.is_some() || self.max_elapsed.is_some() || self.backoff.delays.is_some()
+    }
+
+    pub(crate) fn most_failures(&self) -> u32 {
+        if self.has_own_stop() { u32::MAX } else { DEFAULT_FAILURES }
+    }
+
+    /// Whether backoff is left out of `max_wait`.
+    pub(crate) fn sleeps_are_free(&self) -> bool {
+        self.max_wait.is_none() && self.has_own_stop()
+    }
+
+    /// `max_wait`, or its default, which never undercuts a limit on time that the user chose.
     pub(crate) fn patience(&self, deadline: Option<Duration>) -> Duration {
         let default = Duration::from_secs(match self.profile {
             Profile::Standard => 60,
             Profile::Bulk => 600,
         });
-        self.max_wait.unwrap_or(default.max(deadline.unwrap_or_default()))
+        self.max_wait.unwrap_or(default.max(deadline.max(self.max_elapsed).unwrap_or_default()))
     }
 }
 

@@ -63,6 +63,8 @@ pub enum StallCause {
     Budget,
     /// Nothing is succeeding, and calls are backing off.
     Failing,
+    /// The line was paused by hand.
+    Paused,
 }
 
 impl fmt::Display for StallCause {
@@ -73,6 +75,7 @@ impl fmt::Display for StallCause {
             Self::Refusals => "the server keeps refusing for rate",
             Self::BreakerOpen => "the server is down, so the circuit breaker is open",
             Self::Budget => "too many calls are failing, so retries are rationed",
+            Self::Paused => "the line is paused",
             Self::Failing => "the server is failing, so calls are backing off",
         })
     }

@@ -5,7 +5,7 @@ use std::task::Waker;
 
 use fastrand::Rng;
 
-use crate::breaker::{Breaker, Evidence};
+use crate::breaker::{Breaker, Changes, Evidence};
 use crate::bucket::Bucket;
 use crate::budget::Budget;
 use crate::ceiling::Ceiling;
@@ -34,10 +34,14 @@ pub(crate) struct State {
     pub now: Moment,
     pub gate_is_open: bool,
     pub is_closed: bool,
+    /// What calls are told once it is closed.
+    closed_for: Reason,
+    pub is_paused: bool,
     pub rng: Rng,
     pub lanes: Lanes,
     pub queue: Queue,
     pub breaker: Breaker,
+    pub breaker_changes: Changes,
     pub budget: Budget,
     pub concurrency: Concurrency,
     pub cost_ceiling: Option<Bucket>,
@@ -52,6 +56,7 @@ pub(crate) struct State {
     pub newest_success: u64,
     arrivals: u64,
     fails_fast: bool,
+    has_budget: bool,
 }
 
 impl State {
@@ -60,10 +65,13 @@ impl State {
             now: Moment::ZERO,
             gate_is_open: false,
             is_closed: false,
+            closed_for: Reason::Closed,
+            is_paused: false,
             rng: Rng::with_seed(seed),
             lanes: Lanes::default(),
             queue: Queue::default(),
-            breaker: Breaker::default(),
+            breaker: Breaker::new(settings.breaker, settings.ramps_up),
+            breaker_changes: Changes::default(),
             budget: Budget::new(),
             concurrency: Concurrency::default(),
             cost_ceiling: settings
@@ -76,6 +84,7 @@ impl State {
             newest_success: 0,
             arrivals: 0,
             fails_fast: settings.profile == Profile::Standard,
+            has_budget: settings.budget,
         }
     }
 
@@ -87,8 +96,8 @@ impl State {
         self.now = self.now.max(now);
     }
 
-    pub fn close(&mut self) {
-        self.is_closed = true;
+    pub fn close(&mut self, reason: Reason) {
+        (self.is_closed, self.closed_for) = (true, reason);
         self.queue.to_wake.extend(std::mem::take(&mut self.sleepers).into_values());
     }
 
@@ -101,6 +110,7 @@ impl State {
     pub fn healthy_key(&self) -> Option<u64> {
         let is_healthy = self.newest_success > 0
             && !self.is_closed
+            && !self.is_paused
             && self.queue.is_empty()
             && self.totals.sleeping == 0
             && self.max_concurrency.is_none()
@@ -135,22 +145,26 @@ impl State {
     /// Why every call is being turned away, if it is.
     pub fn blanket_refusal(&self) -> Option<Refusal> {
         if self.is_closed {
-            return Some(Reason::Closed.into());
+            return Some(self.closed_for.into());
         }
         let probe =
             self.breaker.next_probe().filter(|&probe| self.fails_fast && probe > self.now)?;
-        Some(Refusal { reason: Reason::BreakerOpen, retry_after: Some(probe - self.now) })
+        Some(Refusal { reason: Reason::BreakerOpen, retry_after: self.now.until(probe) })
     }
 
     /// Pays for a retry after a failure, or says when it can.
     pub fn fund_retry(&mut self) -> Result<(), Moment> {
-        if self.breaker.is_rationing() { Ok(()) } else { self.budget.withdraw(self.now) }
+        let is_free = !self.has_budget || self.breaker.is_rationing();
+        if is_free { Ok(()) } else { self.budget.withdraw(self.now) }
     }
 
     /// Takes from every limit that all keys share, or from none and says when to try again.
     /// The call's lane must be ready.
     pub fn try_send(&mut self, key: u64, cost: u64, ceiling: &Ceiling) -> Result<Ticket, Moment> {
         let (now, in_flight) = (self.now, self.totals.in_flight);
+        if self.is_paused {
+            return Err(Moment::NEVER);
+        }
         // A probe must get through even when hung attempts fill the learned limit.
         let learned = self.concurrency.limit().filter(|_| self.breaker.next_probe().is_none());
         if [self.max_concurrency, learned].into_iter().flatten().any(|limit| in_flight >= limit) {
@@ -164,7 +178,8 @@ impl State {
         }
         ceiling.take(now)?;
         if let Some(bucket) = &mut self.cost_ceiling {
-            bucket.take(cost as f64, now);
+            // Only an estimate can be larger than the bucket, and a wild one must not stop the line.
+            bucket.take((cost as f64).min(bucket.size), now);
         }
         self.totals.attempts += 1;
         self.totals.in_flight += 1;
@@ -257,7 +272,7 @@ impl State {
 
         let lane = self.lanes.get(key);
         if matches!(class, Class::Success | Class::Permanent) {
-            (self.last_progress, lane.last_progress) = (now, now);
+            (self.last_progress, lane.stalled_since) = (now, now);
         }
         lane.on_reply(report, now, &mut self.rng);
         if lane.held_until(now).is_some_and(|until| until > lane.first_give_up) {
@@ -282,8 +297,11 @@ impl State {
 
     fn stall(&self) -> Option<Stall> {
         let now = self.now;
+        if self.is_paused {
+            return Some(Stall { cause: StallCause::Paused, remaining: None });
+        }
         if let Some(probe) = self.breaker.next_probe() {
-            return Some(Stall { cause: StallCause::BreakerOpen, remaining: Some(probe - now) });
+            return Some(Stall { cause: StallCause::BreakerOpen, remaining: now.until(probe) });
         }
         let stalls =
             self.lanes.iter().filter_map(|lane| lane.stall(self.queue.next_cost(lane), now));

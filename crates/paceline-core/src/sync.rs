@@ -1,6 +1,11 @@
-//! The atomics that loom replaces when it checks the lock-free paths.
+//! The atomics and the lock that loom replaces when it checks the lock-free paths.
 
 #[cfg(loom)]
 pub(crate) use loom::sync::atomic::{AtomicU64, Ordering};
 #[cfg(not(loom))]
 pub(crate) use std::sync::atomic::{AtomicU64, Ordering};
+
+#[cfg(loom)]
+pub(crate) use loom::sync::Mutex;
+#[cfg(not(loom))]
+pub(crate) use std::sync::Mutex;

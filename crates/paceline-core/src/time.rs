@@ -18,6 +18,11 @@ impl Moment {
         self.0.saturating_sub(earlier.0) as f64 / 1e9
     }
 
+    /// The time until `later`, unless that never comes.
+    pub(crate) fn until(self, later: Self) -> Option<Duration> {
+        (later != Self::NEVER).then(|| later - self)
+    }
+
     /// This moment plus `secs`, rounded up so that a wait never ends early.
     #[must_use]
     pub fn plus_secs(self, secs: f64) -> Self {

@@ -3,7 +3,10 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use paceline_core::{GaveUp, Profile, Rate, SettingError, Settings};
+use paceline_core::{
+    BreakerListener, BreakerRule, BreakerState, Delays, GaveUp, Jitter, Profile, Rate, Schedule,
+    SettingError, Settings,
+};
 
 use crate::clock::LineClock;
 use crate::events::Hooks;
@@ -27,6 +30,7 @@ use crate::{Line, Retry};
 pub struct LineBuilder {
     settings: Settings,
     hooks: Hooks,
+    listeners: Vec<BreakerListener>,
     seed: Option<u64>,
     skips_waits: bool,
 }
@@ -53,9 +57,13 @@ impl LineBuilder {
         /// What to do when calls cannot go now. The default is [`Profile::Standard`].
         profile: Profile => profile;
         /// The most sends for one call. By default a call ends after 5 failures, and refusals for
-        /// rate are bounded by `max_wait` instead.
+        /// rate are bounded by `max_wait` instead. `u32::MAX` is unlimited.
         max_attempts: u32 => max_attempts;
-        /// The longest that a call may queue and sleep: 60 s by default, or 10 min in bulk.
+        /// No attempt starts later than this after the call began, and none is cut short. Takes
+        /// the place of the default of 5 failures.
+        max_elapsed: Duration => max_elapsed;
+        /// The longest that a call may queue and sleep: 60 s by default, or 10 min in bulk. The
+        /// default leaves out backoff if `max_attempts`, `max_elapsed` or `delays` says when to stop.
         max_wait: Duration => max_wait;
         /// The longest that a whole call may take. Cuts a running async attempt short.
         deadline: Duration => deadline;
@@ -79,6 +87,41 @@ impl LineBuilder {
         factor: f64 => backoff.factor;
         /// No delay is longer. The default is 60 s.
         cap: Duration => backoff.cap;
+        /// No delay is shorter. The default is zero.
+        floor: Duration => backoff.floor;
+        /// How delays grow from `base`. The default is [`Schedule::Exponential`].
+        schedule: Schedule => backoff.schedule;
+        /// How delays are spread. The default is [`Jitter::Full`].
+        jitter: Jitter => backoff.jitter;
+        /// When the breaker opens.
+        breaker: BreakerRule => breaker;
+        /// Whether retries after failures must be funded by successes, as they are by default.
+        budget: bool => budget;
+    }
+
+    /// Your own delays after failures, in place of a schedule. Each call goes through them from
+    /// the start, and their end ends its retries. Jitter and a cap apply only if you set them.
+    pub fn delays<I>(mut self, delays: I) -> Self
+    where
+        I: IntoIterator<Item = Duration, IntoIter: Clone + Send + Sync + 'static>,
+    {
+        self.settings.backoff.delays = Some(Delays::new(delays));
+        self
+    }
+
+    /// Adds a listener, which is given the state that the breaker left and the one it entered.
+    /// Changes are told one at a time and in order. A listener may use the line.
+    pub fn on_breaker_change(
+        mut self,
+        listener: impl Fn(BreakerState, BreakerState) + Send + Sync + 'static,
+    ) -> Self {
+        self.listeners.push(BreakerListener::new(listener));
+        self
+    }
+
+    /// A copy whose jitter differs with `number`, even under a seed.
+    pub(crate) fn sibling(&self, number: u64) -> Self {
+        Self { seed: self.seed.map(|seed| seed.wrapping_add(number)), ..self.clone() }
     }
 
     /// Runs `hook` before each wait for a retry.
@@ -114,7 +157,8 @@ impl LineBuilder {
     /// # Errors
     /// A setting is unusable; the error names it.
     pub fn build(self) -> Result<Line, SettingError> {
-        let core = paceline_core::Line::new(self.settings, self.seed.unwrap_or_else(fresh_seed))?;
+        let core = paceline_core::Line::new(self.settings, self.seed.unwrap_or_else(fresh_seed))?
+            .with_listeners(self.listeners);
         let clock = LineClock::new(self.skips_waits);
         Ok(Line { shared: Arc::new(Shared { core, clock, hooks: self.hooks }) })
     }

@@ -13,26 +13,48 @@
 //! ```
 
 mod attempts;
+pub mod batch;
+mod breaker;
 mod builder;
 mod call;
 mod clock;
+mod control;
 #[cfg(feature = "tower")]
 mod driver;
 mod error;
 mod events;
+#[doc(hidden)]
+pub mod expansion;
 #[cfg(feature = "tower")]
 pub mod http;
 mod judge;
 mod judged;
 mod line;
+mod lines;
 
 pub use attempts::Attempt;
+pub use breaker::Breaker;
 pub use builder::LineBuilder;
 pub use call::CallBuilder;
 pub use error::Error;
 pub use events::Retry;
 pub use line::Line;
+pub use lines::Lines;
 pub use paceline_core::{
-    BreakerState, Class, GaveUp, Profile, Quota, Rate, Reason, Reset, SettingError, Settings,
-    Snapshot, Stall, StallCause, Verdict, parse_duration,
+    BreakerRule, BreakerState, Class, GaveUp, Jitter, Profile, Quota, Rate, Reason, Reset,
+    Schedule, SettingError, Settings, Snapshot, Stall, StallCause, Verdict, parse_duration,
 };
+/// Retries a function or method, sync or async, that returns a `Result`.
+///
+/// ```
+/// #[paceline::retry(max_attempts = 3, base = "10ms", when = |e| e.kind() != std::io::ErrorKind::NotFound)]
+/// fn load(path: &str) -> std::io::Result<String> {
+///     std::fs::read_to_string(path)
+/// }
+/// ```
+///
+/// It takes `when`, `name`, and either the settings of one call's retries, as text, or
+/// `line = ..` with `priority`, `cost`, `key`, `deadline`, `attempt_timeout` and `max_wait`.
+/// Without a line it keeps no state between calls. With `line`, `deadline` or `attempt_timeout`,
+/// the error type must implement `From<`[`GaveUp`]`>`.
+pub use paceline_macros::retry;

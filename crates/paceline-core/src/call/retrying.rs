@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use super::{Next, Phase, Progress};
+use crate::backoff::{Cursor, Spread};
 use crate::breaker::{Evidence, probe_gap};
 use crate::gave_up::Refusal;
 use crate::state::{Report, State};
@@ -10,7 +11,6 @@ use crate::ticket::Ticket;
 use crate::time::span;
 use crate::{Class, Line, Moment, Profile, Reason, Settings, Verdict};
 
-const DEFAULT_FAILURES: u32 = 5;
 /// A call refused this often while later ones pass is refused for its own sake.
 const REFUSALS_TO_SINGLE_OUT: u32 = 3;
 /// Calls told the same wait return spread over this share of it, on top.
@@ -20,6 +20,7 @@ const WAIT_SPREAD: f64 = 0.1;
 #[derive(Debug, Default)]
 pub(super) struct Setbacks {
     failures: u32,
+    delays: Cursor,
     /// The failures that count toward the default limit.
     attempts_spent: u32,
     /// The line's latest send at the first failure, and at the last.
@@ -41,7 +42,10 @@ impl Progress {
             _ => panic!("no attempt is running"),
         };
         self.history().may_have_run |= verdict.may_have_run;
-        line.update(&now, |state| match self.decide(&line.settings, state, &ticket, verdict) {
+        // Before the lock is taken, since the delays may be the user's code.
+        let (settings, delays) = (&line.settings, &mut self.history().setbacks.delays);
+        let backoff = verdict.class.is_failure().then(|| settings.backoff.next(delays)).flatten();
+        line.update(&now, |state| match self.decide(settings, state, &ticket, verdict, backoff) {
             Ok(next) => next,
             Err(refusal) => Next::Stop(self.give_up(state, refusal)),
         })
@@ -53,6 +57,7 @@ impl Progress {
         state: &mut State,
         ticket: &Ticket,
         verdict: &Verdict,
+        backoff: Option<Spread>,
     ) -> Result<Next, Refusal> {
         let (key, cost, class) = (self.options.key, self.options.cost, verdict.class);
         if class == Class::TimedOut && state.now >= self.deadline() {
@@ -76,11 +81,16 @@ impl Progress {
             Class::Permanent => return Err(Reason::Permanent.into()),
             _ if verdict.is_final => return stop(Reason::NotRepeatable),
             Class::RateLimited => self.sleep_after_refusal(settings, state, evidence),
-            _ => self.sleep_after_failure(settings, state, ticket, verdict),
+            _ => match backoff {
+                Some(backoff) => {
+                    self.sleep_after_failure(settings, state, ticket, verdict, backoff)
+                }
+                None => return stop(Reason::Attempts),
+            },
         };
         let is_spent = match settings.max_attempts {
-            Some(most) => self.attempts >= most,
-            None => self.history().setbacks.attempts_spent >= DEFAULT_FAILURES,
+            Some(most) => self.attempts >= most && most != u32::MAX,
+            None => self.history().setbacks.attempts_spent >= settings.most_failures(),
         };
         if is_spent {
             return stop(Reason::Attempts);
@@ -90,7 +100,10 @@ impl Progress {
         }
 
         let now = state.now;
-        let (give_up_at, reason) = self.limit(settings, now);
+        let is_free =
+            class.is_failure() && self.options.max_wait.is_none() && settings.sleeps_are_free();
+        let free_until = if is_free { now + sleep } else { now };
+        let (give_up_at, reason) = self.limit(settings, free_until);
         // A refusal's wait holds the lane; a failure's is this call's own.
         let asked = verdict.wait.filter(|_| class.is_failure()).unwrap_or_default();
         let least = now + sleep.max(asked);
@@ -106,6 +119,9 @@ impl Progress {
         let rank = self.rank(state);
         self.phase = Phase::Sleeping { rank, until, needs_funds: class.is_failure() };
         self.history().since = now;
+        // A late timer is part of a free sleep, or many of them would add up to `max_wait`.
+        self.history().free_until =
+            if is_free && asked <= sleep { Moment::NEVER } else { free_until };
         state.totals.sleeping += 1;
         Ok(Next::Retry { delay })
     }
@@ -140,7 +156,7 @@ impl Progress {
         let setbacks = &self.history().setbacks;
         if evidence == Evidence::None {
             let retry = setbacks.refusals_while_others_pass - REFUSALS_TO_SINGLE_OUT;
-            return settings.backoff.delay(retry, &mut state.rng);
+            return settings.backoff.after_refusal(retry, &mut state.rng);
         }
         let lane = state.lanes.get(key);
         if setbacks.refusals < 2 || lane.waiting.is_empty() {
@@ -156,6 +172,7 @@ impl Progress {
         state: &mut State,
         ticket: &Ticket,
         verdict: &Verdict,
+        backoff: Spread,
     ) -> Duration {
         let (now, priority) = (state.now, self.options.priority);
         let history = self.history();
@@ -174,18 +191,19 @@ impl Progress {
         let is_bulk = settings.profile == Profile::Bulk;
         let looks_like_outage = matches!(verdict.class, Class::Overloaded | Class::Unreachable);
         let outlasts = is_bulk && looks_like_outage && !is_first && !others_pass;
-        let mut sleep = settings.backoff.delay(setbacks.failures, &mut state.rng);
-        if outlasts {
+        let mut sleep = backoff.draw(&mut state.rng);
+        setbacks.delays.last = sleep;
+        if outlasts && !settings.has_own_stop() && !settings.backoff.is_chosen() {
             sleep =
                 sleep.min(span(probe_gap(now.secs_since(setbacks.outage_began), &mut state.rng)));
             // Quick tries of a dead server spend no attempts, so they must not be free.
             sleep = sleep.max(span(probe_gap(0.0, &mut state.rng) / 2.0));
-        } else {
-            setbacks.attempts_spent += 1;
         }
+        setbacks.attempts_spent = setbacks.attempts_spent.saturating_add(u32::from(!outlasts));
         if is_bulk && state.breaker.next_probe().is_some() {
             sleep = Duration::ZERO;
         }
+        sleep = sleep.max(settings.backoff.floor);
         if ticket.is_probe {
             // To the back, so that the next probe is a different call.
             let last = state.queue.least_urgent().map_or(priority, |rank| rank.priority);

@@ -5,6 +5,7 @@ use std::task::Waker;
 use super::{Phase, Progress, Step};
 use crate::gave_up::Refusal;
 use crate::queue::{Filing, Rank, Waiter};
+use crate::settings::DEFAULT_FAILURES;
 use crate::state::State;
 use crate::ticket::Ticket;
 use crate::{Line, Moment, Profile, Reason, Settings};
@@ -29,14 +30,29 @@ impl Progress {
             }
             Phase::Sleeping { rank, needs_funds, .. } => {
                 state.end_sleep(rank);
-                let since = self.history().since;
-                self.end_wait(state, since);
-                needs_funds
+                let free_until = self.history().free_until;
+                self.end_wait(state, free_until);
+                needs_funds && !self.is_lone_marathon(&line.settings, state)
             }
             Phase::Queued(rank) => return self.stay(line, state, rank, waker),
             Phase::Passed | Phase::Sent(_) | Phase::Over => panic!("the call is not due a turn"),
         };
         self.join(line, state, needs_funds, waker)
+    }
+
+    /// The budget is there to stop a crowd. One call alone, which has paid for as many retries as
+    /// a call gets by default, may go on to the end that the user set.
+    fn is_lone_marathon(&self, settings: &Settings, state: &State) -> bool {
+        settings.has_own_stop()
+            && self.attempts >= DEFAULT_FAILURES
+            && state.queue.is_empty()
+            && state.totals.in_flight == 0
+            && state.totals.sleeping == 0
+    }
+
+    /// The last moment at which an attempt may start.
+    fn send_by(&self) -> Moment {
+        self.options.max_elapsed.map_or(Moment::NEVER, |within| self.started + within)
     }
 
     fn join(
@@ -81,6 +97,9 @@ impl Progress {
         if state.now >= self.deadline() {
             return Err(Reason::Deadline.into());
         }
+        if self.attempts > 0 && state.now > self.send_by() {
+            return Err(Reason::MaxElapsed.into());
+        }
         if !state.lanes.make_room(key, settings.max_keys as usize, state.now) {
             return Err(Reason::TooManyKeys.into());
         }
@@ -109,13 +128,16 @@ impl Progress {
         if let Some(answer) = state.queue.collect(rank) {
             self.end_wait(state, charged_from);
             let ticket = answer?;
-            if now < self.deadline() {
+            let is_late = now > self.send_by() && now > self.history().since;
+            if now < self.deadline() && !is_late {
                 return Ok(self.send(state, ticket));
             }
             // An attempt with no time to run could still take effect.
             state.abandon(self.options.key, &ticket);
             state.dispatch(&line.ceiling, None);
-            return Err(Reason::Deadline.into());
+            return Err(
+                if now < self.deadline() { Reason::MaxElapsed } else { Reason::Deadline }.into()
+            );
         }
 
         let (give_up_at, reason) = self.limit(settings, charged_from);
@@ -130,7 +152,10 @@ impl Progress {
             state.queue.leave(rank, &mut state.lanes, now);
             state.dispatch(&line.ceiling, None);
             self.end_wait(state, charged_from);
-            return Err(Refusal { reason, retry_after: (ready > now).then(|| ready - now) });
+            return Err(Refusal {
+                reason,
+                retry_after: (ready > now).then(|| now.until(ready)).flatten(),
+            });
         }
         lane.first_give_up = lane.first_give_up.min(give_up_at);
         let resume_at = state.queue.keep_waiting(rank, waker).unwrap_or(Moment::NEVER);
@@ -146,18 +171,17 @@ impl Progress {
         }
         let lane = state.lanes.get(self.options.key);
         let waits_on_own_lane = matches!(lane.filing, Filing::Until(_));
-        since.max(if waits_on_own_lane { lane.last_progress } else { state.last_progress })
+        let lane_moved = if waits_on_own_lane { lane.stalled_since } else { Moment::NEVER };
+        since.max(lane_moved.min(state.last_progress))
     }
 
     /// The last moment until which the call can wait, and the limit that sets it.
     pub(super) fn limit(&mut self, settings: &Settings, charged_from: Moment) -> (Moment, Reason) {
         let patience =
             self.options.max_wait.unwrap_or_else(|| settings.patience(self.options.deadline));
-        let send_by =
-            self.options.max_elapsed.map_or(Moment::NEVER, |within| self.started + within);
         let limits = [
             (self.deadline(), Reason::Deadline),
-            (send_by, Reason::MaxElapsed),
+            (self.send_by(), Reason::MaxElapsed),
             (charged_from + patience.saturating_sub(self.history().charged), Reason::MaxWait),
         ];
         limits
