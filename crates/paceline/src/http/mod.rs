@@ -40,6 +40,8 @@ mod layer;
 mod options;
 mod recording;
 mod replay;
+#[cfg(feature = "reqwest")]
+mod reqwest;
 mod response;
 mod transport;
 
@@ -48,6 +50,8 @@ pub use layer::{Pace, PaceLayer};
 pub use options::RequestOptions;
 pub use paceline_http::Provider;
 pub use replay::RequestBody;
+#[cfg(feature = "reqwest")]
+pub use reqwest::PaceMiddleware;
 pub use response::ResponseBody;
 
 type BoxError = Box<dyn std::error::Error + Send + Sync>;

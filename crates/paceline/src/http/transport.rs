@@ -17,6 +17,10 @@ const MAX_CAUSES: usize = 32;
 
 /// Only proof counts: an error that is not recognised may have come after the request ran.
 pub(super) fn sort(error: Cause<'_>, uri: &Uri, upload_began: bool) -> (ErrorKind, Verdict) {
+    #[cfg(feature = "reqwest")]
+    if let Some(failure) = error.downcast_ref::<super::reqwest::Failure>() {
+        return failure.sort(uri, upload_began);
+    }
     let mut sorted = (ErrorKind::Broken, Verdict::new(Class::Transient));
     for cause in iter::successors(Some(error), |cause| beneath(*cause)).take(MAX_CAUSES) {
         if let Some(inner) = cause.downcast_ref::<Error>() {
