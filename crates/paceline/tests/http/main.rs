@@ -2,6 +2,8 @@
 
 mod bodies;
 mod repeating;
+#[cfg(feature = "reqwest")]
+mod reqwest;
 mod script;
 mod sockets;
 mod waiting;
