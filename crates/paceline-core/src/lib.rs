@@ -17,6 +17,8 @@ mod gave_up;
 mod lane;
 mod lanes;
 mod line;
+#[cfg(all(test, loom))]
+mod model;
 mod pacing;
 mod plan;
 mod queue;

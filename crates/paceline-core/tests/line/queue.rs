@@ -126,3 +126,24 @@ fn keys_past_the_bound_are_refused_while_all_are_busy() {
     assert_eq!((sim.lost(), sim.reason(3)), (1, Some(Reason::TooManyKeys)));
     assert_eq!(sim.call(options(|o| o.key = 3)), None);
 }
+
+#[test]
+fn a_wild_estimate_costs_no_more_than_the_whole_cost_rate() {
+    let mut sim = Sim::new(&[("cost_rate", "100/s")], always(Success));
+    assert_eq!(sim.call(options(|o| o.cost = u64::MAX)), None);
+    assert_eq!(sim.call(options(|o| o.cost = 100)), None);
+    assert!(sim.sends[1].at <= ms(1001), "{:?}", sim.times());
+}
+
+#[test]
+fn in_bulk_a_key_is_not_charged_for_its_time_behind_a_shared_limit() {
+    let server = |sent: Sent| match sent.index {
+        100 => reply(wait(RateLimited, secs(5))),
+        _ => reply(Success),
+    };
+    let mut sim = Sim::new(&[BULK, ("rate", "1/s"), ("max_wait", "30s")], server);
+    sim.start(100);
+    (0..5).for_each(|_| _ = sim.start_with(options(|o| o.key = 1)));
+    sim.finish();
+    assert_eq!((sim.sends[100].key, sim.lost()), (1, 0));
+}
