@@ -58,3 +58,9 @@ pub use paceline_core::{
 /// Without a line it keeps no state between calls. With `line`, `deadline` or `attempt_timeout`,
 /// the error type must implement `From<`[`GaveUp`]`>`.
 pub use paceline_macros::retry;
+
+#[cfg(doctest)]
+#[doc = include_str!("../../../README.md")]
+#[doc = include_str!("../../../docs/library.md")]
+#[doc = include_str!("../../../docs/migrating.md")]
+struct Manual;

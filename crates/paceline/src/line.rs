@@ -15,10 +15,10 @@ pub struct Line {
 }
 
 #[derive(Debug)]
-pub(crate) struct Shared {
-    pub core: paceline_core::Line,
-    pub clock: LineClock,
-    pub hooks: Hooks,
+pub struct Shared {
+    pub(crate) core: paceline_core::Line,
+    pub(crate) clock: LineClock,
+    pub(crate) hooks: Hooks,
 }
 
 impl Clock for Shared {

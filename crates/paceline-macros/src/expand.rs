@@ -1,0 +1,128 @@
+//! Wraps a function's body in a loop of attempts.
+//!
+//! The loop is inline, since the compiler cannot prove an async closure's future `Send`.
+
+use proc_macro2::{Span, TokenStream, TokenTree};
+use quote::{ToTokens, quote, quote_spanned};
+use syn::ext::IdentExt;
+use syn::spanned::Spanned;
+use syn::{Error, Expr, Ident, ItemFn, Result, ReturnType, Signature, Stmt, Type};
+
+use crate::arguments::Arguments;
+use crate::options::Options;
+
+pub fn retry(options: TokenStream, item: TokenStream) -> Result<TokenStream> {
+    let mut function: ItemFn = syn::parse2(item).map_err(|error| {
+        Error::new(error.span(), "`retry` goes on a function or method that has a body")
+    })?;
+    let is_async = function.sig.asyncness.is_some();
+    let options = Options::parse(options, is_async)?;
+    let at_return_type = check_signature(&function.sig)?;
+    let Arguments { before, after, exclusive } = Arguments::take(&mut function.sig)?;
+
+    // Statics and constants are not hygienic, hence the prefix as well.
+    let [returns, call, attempt, result] = ["returns", "call", "attempt", "result"]
+        .map(|name| Ident::new(&format!("__paceline_{name}"), Span::mixed_site()));
+    let begin = begin(&options, &function.sig.ident, &exclusive, [&returns, &call], at_return_type);
+    let checked = quote_spanned!(at_return_type=> ::paceline::expansion::a_result(#returns));
+    let when = options.when.map_or_else(|| quote!(|_| true), Expr::into_token_stream);
+    let body = std::mem::take(&mut function.block.stmts);
+    // Never taken. It ties `returns` to what the enclosing function or block returns, even where
+    // that type cannot be written, so that `?` and coercions in the body work as they did.
+    let tie = quote! {
+        if let ::core::option::Option::Some(#result) = #returns.never() {
+            return #result;
+        }
+    };
+    let (turn, run) = if is_async {
+        let run =
+            quote!(::paceline::expansion::run(#attempt, async { #tie #before #(#body)* }).await);
+        (quote!(#call.turn().await), run)
+    } else {
+        (quote!(#call.turn_blocking()), quote!(#returns.run(#attempt, || { #before #(#body)* })))
+    };
+    let attempts = quote! {
+        let #returns = ::paceline::expansion::Returns::unknown();
+        #tie
+        let #returns = #checked;
+        #begin
+        loop {
+            let #attempt = match #turn {
+                ::core::result::Result::Ok(#attempt) => #attempt,
+                ::core::result::Result::Err(#result) => return ::core::result::Result::Err(#result),
+            };
+            let #result = #run;
+            #after
+            if let ::core::option::Option::Some(#result) = #call.settle(#result, #when) {
+                return #result;
+            }
+        }
+    };
+    function.block.stmts = vec![Stmt::Expr(Expr::Verbatim(attempts), None)];
+    Ok(function.into_token_stream())
+}
+
+/// Returns where errors about the return type should point.
+fn check_signature(signature: &Signature) -> Result<Span> {
+    if let Some(constness) = &signature.constness {
+        return Err(Error::new_spanned(constness, "a `const fn` cannot wait; remove `const`"));
+    }
+    let ReturnType::Type(_, ty) = &signature.output else {
+        let message = "`retry` needs a function that returns a `Result`; return `Err` to try again";
+        return Err(Error::new(signature.ident.span(), message));
+    };
+    if matches!(**ty, Type::ImplTrait(_)) {
+        let message = "`retry` needs a function that returns a `Result`; \
+            in place of `impl Future`, write an `async fn`";
+        return Err(Error::new_spanned(ty, message));
+    }
+    Ok(Span::call_site().located_at(ty.span()))
+}
+
+/// The statements that bind `call`.
+fn begin(
+    options: &Options,
+    function: &Ident,
+    exclusive: &[Ident],
+    [returns, call]: [&Ident; 2],
+    at_return_type: Span,
+) -> TokenStream {
+    let own_name = function.unraw().to_string();
+    let name = options.name.as_ref().map_or_else(|| quote!(#own_name), Expr::to_token_stream);
+    let convert = quote_spanned!(at_return_type=> ::paceline::expansion::converter(#returns));
+    if let Some(expression) = &options.line {
+        let (line, per_call) =
+            (Ident::new("__paceline_line", Span::mixed_site()), &options.per_call);
+        let mut borrowed = quote!(&(#expression));
+        // A clone costs two contended atomics, so only where the body could not share a borrow.
+        if mentions(expression.to_token_stream(), exclusive) {
+            borrowed = quote!(&<::paceline::Line as ::core::clone::Clone>::clone(#borrowed));
+        }
+        return quote! {
+            let #line: &::paceline::Line = #borrowed;
+            let mut #call =
+                ::paceline::expansion::on_line(#returns, #line.with().name(#name) #per_call, #convert);
+        };
+    }
+    let texts = options.texts.iter().map(|(key, text)| {
+        let key = key.to_string();
+        quote!((#key, #text))
+    });
+    let (texts, settings) = (quote!(&[#(#texts),*]), &options.settings);
+    if settings.deadline.or(settings.attempt_timeout).is_some() {
+        return quote!(let mut #call = ::paceline::expansion::timed(#returns, #name, #texts, #convert););
+    }
+    if settings.max_elapsed.is_some() {
+        let convert = quote!(::paceline::expansion::never_converted);
+        return quote!(let mut #call = ::paceline::expansion::timed(#returns, #name, #texts, #convert););
+    }
+    quote!(let mut #call = ::paceline::expansion::Alone::new(#returns, #name, #texts);)
+}
+
+fn mentions(tokens: TokenStream, names: &[Ident]) -> bool {
+    tokens.into_iter().any(|token| match token {
+        TokenTree::Ident(name) => names.contains(&name),
+        TokenTree::Group(group) => mentions(group.stream(), names),
+        _ => false,
+    })
+}

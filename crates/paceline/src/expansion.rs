@@ -1,0 +1,275 @@
+//! What the output of `#[retry]` calls. None of it is public API.
+
+use std::future::poll_fn;
+use std::marker::PhantomData;
+use std::ops::Deref;
+use std::sync::Arc;
+use std::task::{Poll, ready};
+
+use paceline_core::{CallOptions, Class, GaveUp, Settings};
+
+use crate::attempts::{Attempts, Settled};
+use crate::line::Shared;
+use crate::{Attempt, CallBuilder, Line};
+
+/// Names and values for `Settings::set`, which the attribute has checked.
+type Texts = &'static [(&'static str, &'static str)];
+
+/// Stands for the function's return type, which may hold an `impl Trait` and so cannot be named.
+pub struct Returns<R>(PhantomData<fn() -> R>);
+
+impl<R> Clone for Returns<R> {
+    fn clone(&self) -> Self {
+        *self
+    }
+}
+
+impl<R> Copy for Returns<R> {}
+
+impl<R> Returns<R> {
+    #[inline]
+    pub fn unknown() -> Self {
+        Self(PhantomData)
+    }
+
+    #[inline]
+    pub fn never(self) -> Option<R> {
+        None
+    }
+
+    /// Makes a blocking attempt, which cannot time out.
+    #[inline]
+    pub fn run(self, _: Attempt, body: impl FnOnce() -> R) -> Option<R> {
+        Some(body())
+    }
+}
+
+/// Makes an async attempt. Gives `None` if it times out.
+#[inline]
+pub fn run<R>(attempt: Attempt, body: impl Future<Output = R>) -> impl Future<Output = Option<R>> {
+    attempt.run(body)
+}
+
+#[diagnostic::on_unimplemented(
+    message = "`retry` needs a function that returns a `Result`, not `{Self}`",
+    label = "return a `Result`, with `Err` to try again",
+    note = "in place of a boxed future, as from `async_trait`, put `retry` on an `async fn` and call that"
+)]
+pub trait IsResult {
+    type Same;
+}
+
+impl<T, E> IsResult for Result<T, E> {
+    type Same = Self;
+}
+
+#[inline]
+pub fn a_result<R: IsResult>(_: Returns<R>) -> Returns<R::Same> {
+    Returns::unknown()
+}
+
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` must implement `From<paceline::GaveUp>`",
+    label = "this function's error type",
+    note = "with `line`, `deadline` or `attempt_timeout`, a call can end with no error of its own",
+    note = "implement `From<paceline::GaveUp>`, or return `anyhow::Error`, `Box<dyn Error>` or `std::io::Error`"
+)]
+pub trait FromGaveUp {
+    fn convert(gave_up: GaveUp) -> Self;
+}
+
+#[diagnostic::do_not_recommend]
+impl<E: From<GaveUp>> FromGaveUp for E {
+    fn convert(gave_up: GaveUp) -> Self {
+        gave_up.into()
+    }
+}
+
+#[inline]
+pub fn converter<T, E: FromGaveUp>(_: Returns<Result<T, E>>) -> fn(GaveUp) -> E {
+    E::convert
+}
+
+/// Stands in for the converter where `max_elapsed` is the only limit.
+pub fn never_converted<E>(_: GaveUp) -> E {
+    unreachable!("max_elapsed neither refuses a first attempt nor cuts one short")
+}
+
+#[diagnostic::on_unimplemented(
+    message = "the next attempt would see what this one did to a `mut` argument of type `{Self}`",
+    label = "only a `Copy` argument can start each attempt afresh",
+    note = "remove `mut` and clone it inside the function, or borrow it as `&mut` if changes should last"
+)]
+pub trait Afresh {
+    fn afresh(&self) -> Self;
+}
+
+#[diagnostic::do_not_recommend]
+impl<T: Copy> Afresh for T {
+    #[inline]
+    fn afresh(&self) -> Self {
+        *self
+    }
+}
+
+#[inline]
+pub fn afresh<T: Afresh>(argument: &T) -> T {
+    argument.afresh()
+}
+
+/// Its name is the advice that the compiler prints when an attempt consumes an argument.
+#[doc(hidden)]
+#[macro_export]
+macro_rules! each_attempt_needs_this_argument_so_borrow_it_or_clone_it_inside {
+    ($argument:expr) => {
+        let _ = &$argument;
+    };
+}
+
+/// A call that its line can refuse or cut short, so that it may have no error of its own.
+pub struct Refusable<L: Deref<Target = Shared>, T, E> {
+    attempts: Attempts<L>,
+    last: Option<E>,
+    convert: fn(GaveUp) -> E,
+    _returns: Returns<Result<T, E>>,
+}
+
+#[inline]
+pub fn on_line<T, E>(
+    _returns: Returns<Result<T, E>>,
+    call: CallBuilder<'_>,
+    convert: fn(GaveUp) -> E,
+) -> Refusable<&Shared, T, E> {
+    Refusable {
+        attempts: call.line.attempts(call.name, call.options),
+        last: None,
+        convert,
+        _returns,
+    }
+}
+
+pub fn timed<T, E>(
+    _returns: Returns<Result<T, E>>,
+    name: &'static str,
+    texts: Texts,
+    convert: fn(GaveUp) -> E,
+) -> Refusable<Arc<Shared>, T, E> {
+    Refusable { attempts: on_own_line(name, texts), last: None, convert, _returns }
+}
+
+impl<L: Deref<Target = Shared>, T, E> Refusable<L, T, E> {
+    #[inline]
+    pub fn turn(&mut self) -> impl Future<Output = Result<Attempt, E>> {
+        poll_fn(|cx| self.attempts.poll_turn(cx).map_err(|gave_up| self.error(gave_up)))
+    }
+
+    #[inline]
+    pub fn turn_blocking(&mut self) -> Result<Attempt, E> {
+        self.attempts.turn_blocking().map_err(|gave_up| self.error(gave_up))
+    }
+
+    /// The call's result, if this attempt was its last.
+    #[inline]
+    pub fn settle(
+        &mut self,
+        result: Option<Result<T, E>>,
+        when: impl FnOnce(&E) -> bool,
+    ) -> Option<Result<T, E>> {
+        let class = match &result {
+            Some(Ok(_)) => Class::Success,
+            Some(Err(error)) => class_of(error, when),
+            None => Class::TimedOut,
+        };
+        match self.attempts.settle(&class.into()) {
+            Settled::Done => result,
+            Settled::GaveUp(gave_up) => result.or_else(|| Some(Err((self.convert)(gave_up)))),
+            Settled::Retry(_) => {
+                self.last = result.and_then(Result::err);
+                None
+            }
+        }
+    }
+
+    #[cold]
+    fn error(&mut self, gave_up: GaveUp) -> E {
+        self.last.take().unwrap_or_else(|| (self.convert)(gave_up))
+    }
+}
+
+/// A call that shares nothing and always ends with an attempt's own result. It has no line until
+/// it fails, and holds no error while it waits, so the error need not be `Send`.
+pub struct Alone<T, E> {
+    name: &'static str,
+    texts: Texts,
+    attempts: Option<Box<Attempts<Arc<Shared>>>>,
+    /// The line refused a turn. With no limit on time it should not, and there is no error to return.
+    is_last: bool,
+    _returns: Returns<Result<T, E>>,
+}
+
+/// The body is not told its number, and has no timeout.
+const UNTIMED: Attempt = Attempt { number: 1, timeout: None };
+
+impl<T, E> Alone<T, E> {
+    #[inline]
+    pub fn new(_returns: Returns<Result<T, E>>, name: &'static str, texts: Texts) -> Self {
+        Self { name, texts, attempts: None, is_last: false, _returns }
+    }
+
+    #[inline]
+    pub fn turn(&mut self) -> impl Future<Output = Result<Attempt, E>> {
+        poll_fn(|cx| {
+            if let Some(attempts) = &mut self.attempts {
+                self.is_last = ready!(attempts.poll_turn(cx)).is_err();
+            }
+            Poll::Ready(Ok(UNTIMED))
+        })
+    }
+
+    #[inline]
+    pub fn turn_blocking(&mut self) -> Result<Attempt, E> {
+        if let Some(attempts) = &mut self.attempts {
+            self.is_last = attempts.turn_blocking().is_err();
+        }
+        Ok(UNTIMED)
+    }
+
+    /// The call's result, if this attempt was its last.
+    #[inline]
+    pub fn settle(
+        &mut self,
+        result: Option<Result<T, E>>,
+        when: impl FnOnce(&E) -> bool,
+    ) -> Option<Result<T, E>> {
+        match &result {
+            Some(Err(error)) if self.retries(class_of(error, when)) => None,
+            _ => result,
+        }
+    }
+
+    #[cold]
+    fn retries(&mut self, class: Class) -> bool {
+        let attempts = self.attempts.get_or_insert_with(|| {
+            let mut attempts = Box::new(on_own_line(self.name, self.texts));
+            // The turn of the attempt just made, which a new line grants at once.
+            self.is_last = attempts.turn_blocking().is_err();
+            attempts
+        });
+        !self.is_last && matches!(attempts.settle(&class.into()), Settled::Retry(_))
+    }
+}
+
+#[inline]
+fn class_of<E>(error: &E, when: impl FnOnce(&E) -> bool) -> Class {
+    if when(error) { Class::Transient } else { Class::Permanent }
+}
+
+fn on_own_line(name: &'static str, texts: Texts) -> Attempts<Arc<Shared>> {
+    const STATELESS: Texts = &[("breaker", "off"), ("budget", "false")];
+    let mut settings = Settings::default();
+    let line = (STATELESS.iter().chain(texts))
+        .try_for_each(|(name, text)| settings.set(name, text))
+        .and_then(|()| Line::new(settings))
+        .expect("the attribute checked its settings");
+    Attempts::new(line.shared, name, CallOptions::default())
+}
