@@ -154,7 +154,7 @@ impl<'a> Service<http::Request<RequestBody<Body>>> for &'a Chain<'_> {
     }
 
     fn call(&mut self, paced: http::Request<RequestBody<Body>>) -> Self::Future {
-        Box::pin(Chain::attempt(*self, paced))
+        Box::pin(self.attempt(paced))
     }
 }
 
