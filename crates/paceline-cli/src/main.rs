@@ -5,6 +5,7 @@ mod explain;
 mod forward;
 mod proxy;
 mod run;
+mod schedule;
 mod serve;
 mod usage;
 
@@ -30,6 +31,8 @@ enum Command {
     Demo(demo::Args),
     /// Show how a reply is read; give it the output of `curl -i` on stdin
     Explain(explain::Args),
+    /// Print the delay range of each retry, and the total
+    Schedule(schedule::Args),
 }
 
 fn main() -> ExitCode {
@@ -43,6 +46,7 @@ fn main() -> ExitCode {
         Command::Proxy(args) => proxy::run(args),
         Command::Demo(args) => demo::run(args),
         Command::Explain(args) => explain::run(args),
+        Command::Schedule(args) => schedule::run(args),
     };
     match result {
         Ok(()) => code,
