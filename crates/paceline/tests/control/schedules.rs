@@ -76,7 +76,10 @@ async fn the_first_limit_reached_ends_the_call() {
 
 #[tokio::test(start_paused = true)]
 async fn max_elapsed_never_cuts_an_attempt_short() {
-    let slow = || async { Ok::<_, ()>(tokio::time::sleep(secs(9)).await) };
+    let slow = || async {
+        tokio::time::sleep(secs(9)).await;
+        Ok::<_, ()>(())
+    };
     assert!(line(&[("max_elapsed", "1s")]).call(slow).await.is_ok());
 }
 
