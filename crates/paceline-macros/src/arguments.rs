@@ -1,4 +1,7 @@
 //! Sees that each attempt finds the function's arguments as the caller passed them.
+//!
+//! Consuming an argument needs no check here: the compiler refuses a move inside the loop, points
+//! at the argument and suggests a clone.
 
 use proc_macro2::{Span, TokenStream};
 use quote::{quote, quote_spanned};
@@ -10,8 +13,6 @@ use syn::{
 pub struct Arguments {
     /// Statements that open each attempt.
     pub before: TokenStream,
-    /// Statements that follow each attempt, and compile only if it left the arguments in place.
-    pub after: TokenStream,
     /// The arguments that an attempt borrows exclusively.
     pub exclusive: Vec<Ident>,
 }
@@ -47,15 +48,13 @@ impl Arguments {
         if is_exclusive || is_pinned {
             self.exclusive.push(this.clone());
         }
-        self.after.extend(still_there(&this));
         Ok(())
     }
 
     fn add(&mut self, argument: &mut PatType) -> Result<()> {
         let is_exclusive = is_exclusive(&argument.ty);
         let is_reborrowed = is_exclusive && matches!(*argument.pat, Pat::Ident(_));
-        let conditions = argument.attrs.iter().filter(|attr| attr.path().is_ident("cfg"));
-        let (conditions, attrs) = (quote!(#(#conditions)*), &argument.attrs);
+        let attrs = &argument.attrs;
         for binding in bindings(&mut argument.pat) {
             if binding.by_ref.is_some() && binding.mutability.is_some() {
                 let message = "the next attempt would see what this one changed; \
@@ -72,19 +71,9 @@ impl Arguments {
                 let span = Span::call_site().located_at(name.span());
                 let copy = quote_spanned!(span=> ::paceline::expansion::afresh(&#name));
                 self.before.extend(quote!(#(#attrs)* let #mutability #name = #copy;));
-            } else {
-                let check = still_there(name);
-                self.after.extend(quote!(#conditions #check));
             }
         }
         Ok(())
-    }
-}
-
-/// A use of a moved value cannot be given a message, but the compiler names the macro it is in.
-fn still_there(name: &Ident) -> TokenStream {
-    quote_spanned! {Span::call_site().located_at(name.span())=>
-        ::paceline::each_attempt_needs_this_argument_so_borrow_it_or_clone_it_inside!(#name);
     }
 }
 

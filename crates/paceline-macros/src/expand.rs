@@ -18,7 +18,7 @@ pub fn retry(options: TokenStream, item: TokenStream) -> Result<TokenStream> {
     let is_async = function.sig.asyncness.is_some();
     let options = Options::parse(options, is_async)?;
     let at_return_type = check_signature(&function.sig)?;
-    let Arguments { before, after, exclusive } = Arguments::take(&mut function.sig)?;
+    let Arguments { before, exclusive } = Arguments::take(&mut function.sig)?;
 
     // Statics and constants are not hygienic, hence the prefix as well.
     let [returns, call, attempt, result] = ["returns", "call", "attempt", "result"]
@@ -52,7 +52,6 @@ pub fn retry(options: TokenStream, item: TokenStream) -> Result<TokenStream> {
                 ::core::result::Result::Err(#result) => return ::core::result::Result::Err(#result),
             };
             let #result = #run;
-            #after
             if let ::core::option::Option::Some(#result) = #call.settle(#result, #when) {
                 return #result;
             }
@@ -74,6 +73,13 @@ fn check_signature(signature: &Signature) -> Result<Span> {
     if matches!(**ty, Type::ImplTrait(_)) {
         let message = "`retry` needs a function that returns a `Result`; \
             in place of `impl Future`, write an `async fn`";
+        return Err(Error::new_spanned(ty, message));
+    }
+    // Aliases are left to the type checker, whose message comes with others in its wake.
+    if let Type::Path(path) = &**ty
+        && path.path.segments.last().is_some_and(|last| last.ident == "Option")
+    {
+        let message = "`retry` needs a function that returns a `Result`; use `ok_or` to make one";
         return Err(Error::new_spanned(ty, message));
     }
     Ok(Span::call_site().located_at(ty.span()))

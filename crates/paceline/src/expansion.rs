@@ -117,15 +117,6 @@ pub fn afresh<T: Afresh>(argument: &T) -> T {
     argument.afresh()
 }
 
-/// Its name is the advice that the compiler prints when an attempt consumes an argument.
-#[doc(hidden)]
-#[macro_export]
-macro_rules! each_attempt_needs_this_argument_so_borrow_it_or_clone_it_inside {
-    ($argument:expr) => {
-        let _ = &$argument;
-    };
-}
-
 /// A call that its line can refuse or cut short, so that it may have no error of its own.
 pub struct Refusable<L: Deref<Target = Shared>, T, E> {
     attempts: Attempts<L>,

@@ -48,7 +48,11 @@ fn returns_nothing() {}
 
 struct Oops;
 
-// says: returns a `Result`, not `Option<u32>`
+// says: returns a `Result`, not `u32`
+#[retry]
+fn number() -> u32 { 1 }
+
+// says: use `ok_or`
 #[retry]
 fn optional() -> Option<u32> { None }
 
@@ -60,11 +64,11 @@ async fn unconvertible() -> Result<(), Oops> { Ok(()) }
 #[retry]
 fn changes(mut items: Vec<u32>) -> Result<u32, Oops> { items.pop().ok_or(Oops) }
 
-// says: borrow_it_or_clone_it_inside
+// says: body.clone()
 #[retry]
 fn consumes(body: String) -> Result<Vec<u8>, Oops> { Ok(body.into_bytes()) }
 
-// says: borrow_it_or_clone_it_inside
+// says: body.clone()
 #[retry]
 async fn consumes_later(body: String) -> Result<Vec<u8>, Oops> { Ok(body.into_bytes()) }
 

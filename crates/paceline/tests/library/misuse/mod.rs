@@ -1,13 +1,13 @@
-//! Misuse of the attribute draws one compile error, which says what to do.
+//! Misuse of the attribute draws a compile error that says what to do.
 //!
-//! Only our own words are compared, since the compiler's vary with its version.
+//! Only the advice is compared, since the rest varies with the compiler's version.
 
 use std::fs;
 use std::path::Path;
 use std::process::Command;
 
 #[test]
-fn each_misuse_draws_one_error_with_advice() {
+fn each_misuse_draws_an_error_with_advice() {
     let paceline = Path::new(env!("CARGO_MANIFEST_DIR"));
     let project = Path::new(env!("CARGO_TARGET_TMPDIR")).join("misuse");
     let cases = include_str!("cases.rs");
@@ -35,7 +35,7 @@ fn each_misuse_draws_one_error_with_advice() {
         let is_here = |error: &&&str| {
             error.lines().nth(1).is_some_and(|line| places.iter().any(|place| line.contains(place)))
         };
-        let here: Vec<_> = errors.iter().filter(is_here).collect();
-        assert!(matches!(here[..], [error] if error.contains(advice)), "{advice}:\n{report}");
+        let first = errors.iter().find(is_here);
+        assert!(first.is_some_and(|error| error.contains(advice)), "{advice}:\n{report}");
     }
 }
