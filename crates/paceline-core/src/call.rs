@@ -1,16 +1,18 @@
 //! One call, from its first attempt to its end. This is the product's only attempt loop.
 
+mod pass;
 mod retrying;
 mod waiting;
 
 use std::task::Waker;
 use std::time::Duration;
 
+pub use self::pass::Pass;
 use crate::gave_up::Refusal;
 use crate::queue::Rank;
 use crate::state::State;
 use crate::ticket::Ticket;
-use crate::{Class, Clock, GaveUp, Line, Moment, Verdict};
+use crate::{Clock, GaveUp, Line, Moment, Verdict};
 
 /// What one call asks of its line. Durations that are unset come from the line's settings.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -36,13 +38,6 @@ pub struct CallOptions {
 impl CallOptions {
     /// The priority of a call that names none, as in RFC 9218.
     pub const DEFAULT_PRIORITY: u8 = 3;
-
-    /// How long an attempt may take that starts this long into the call.
-    #[inline]
-    fn timeout(&self, elapsed: Duration) -> Option<Duration> {
-        let Some(deadline) = self.deadline else { return self.attempt_timeout };
-        Some(deadline.saturating_sub(elapsed).min(self.attempt_timeout.unwrap_or(Duration::MAX)))
-    }
 }
 
 impl Default for CallOptions {
@@ -66,7 +61,8 @@ impl Default for CallOptions {
 pub enum Step {
     /// Make one attempt, then [`report`](Call::report) on it.
     Send {
-        /// After this long, drop the attempt and report [`Class::TimedOut`].
+        /// After this long, drop the attempt and report
+        /// [`Class::TimedOut`](crate::Class::TimedOut).
         timeout: Option<Duration>,
     },
     /// Poll again when woken, or at the earlier of the two moments.
@@ -130,25 +126,14 @@ struct History {
 #[derive(Debug)]
 pub struct Call<L: AsRef<Line> + Clock> {
     line: L,
-    options: CallOptions,
-    /// Read only when an option counts from it.
-    started: Moment,
-    stage: Stage,
+    progress: Progress,
 }
 
-/// A healthy call is these few words and no more, so that it costs next to nothing to make.
-#[derive(Debug)]
-enum Stage {
-    New,
-    Passed,
-    Succeeded,
-    Tracked(Box<Progress>),
-}
-
-/// A call that has left the healthy path, apart from its handle so that it is compiled once.
+/// A call apart from its handle, so that the slow paths are compiled once.
 #[derive(Debug)]
 struct Progress {
     options: CallOptions,
+    /// Read only when an option counts from it.
     started: Moment,
     attempts: u32,
     phase: Phase,
@@ -157,14 +142,16 @@ struct Progress {
 
 impl<L: AsRef<Line> + Clock> Call<L> {
     /// Begins a call. It holds nothing until it is polled.
-    #[inline(always)]
+    #[inline]
     pub fn new(line: L, mut options: CallOptions) -> Self {
         let settings = &line.as_ref().settings;
         options.deadline = options.deadline.or(settings.deadline);
+        options.max_elapsed = options.max_elapsed.or(settings.max_elapsed);
         options.attempt_timeout = options.attempt_timeout.or(settings.attempt_timeout);
         let is_timed = options.deadline.is_some() || options.max_elapsed.is_some();
         let started = if is_timed { line.now() } else { Moment::ZERO };
-        Self { line, options, started, stage: Stage::New }
+        let progress = Progress { options, started, attempts: 0, phase: Phase::New, history: None };
+        Self { line, progress }
     }
 
     /// The handle that the call was made with.
@@ -176,28 +163,24 @@ impl<L: AsRef<Line> + Clock> Call<L> {
     /// How many times the call has been told to send.
     #[inline]
     pub fn attempts(&self) -> u32 {
-        match &self.stage {
-            Stage::New => 0,
-            Stage::Passed | Stage::Succeeded => 1,
-            Stage::Tracked(progress) => progress.attempts,
-        }
+        self.progress.attempts
     }
 
     /// How long the call has queued and slept.
     #[inline]
     pub fn waited(&self) -> Duration {
-        let Stage::Tracked(progress) = &self.stage else { return Duration::ZERO };
-        progress.history.as_ref().map_or(Duration::ZERO, |history| history.waited)
+        self.progress.history.as_ref().map_or(Duration::ZERO, |history| history.waited)
     }
 
     /// Takes the first turn without the lock, if the line is healthy. If not, [`poll`](Self::poll).
-    #[inline(always)]
+    #[inline]
     pub fn try_send(&mut self) -> bool {
-        let passes = matches!(self.stage, Stage::New)
-            && self.options.deadline != Some(Duration::ZERO)
-            && self.line.as_ref().try_pass(self.options.key, &self.line);
+        let progress = &mut self.progress;
+        let passes = matches!(progress.phase, Phase::New)
+            && progress.options.deadline != Some(Duration::ZERO)
+            && self.line.as_ref().try_pass(progress.options.key, &self.line);
         if passes {
-            self.stage = Stage::Passed;
+            (progress.phase, progress.attempts) = (Phase::Passed, 1);
         }
         passes
     }
@@ -205,7 +188,7 @@ impl<L: AsRef<Line> + Clock> Call<L> {
     /// The timeout of an attempt that [`try_send`](Self::try_send) allowed.
     #[inline]
     pub fn first_timeout(&self) -> Option<Duration> {
-        self.options.timeout(Duration::ZERO)
+        self.progress.timeout(self.progress.started)
     }
 
     /// Asks for a turn. `waker` is woken when the answer may have changed.
@@ -216,8 +199,7 @@ impl<L: AsRef<Line> + Clock> Call<L> {
         if self.try_send() {
             return Step::Send { timeout: self.first_timeout() };
         }
-        let progress = self.stage.track(&self.options, self.started);
-        progress.poll(self.line.as_ref(), self.line.now(), waker)
+        self.progress.poll(self.line.as_ref(), self.line.now(), waker)
     }
 
     /// Tells the line how the attempt went.
@@ -226,59 +208,24 @@ impl<L: AsRef<Line> + Clock> Call<L> {
     /// No attempt is running.
     #[inline]
     pub fn report(&mut self, verdict: &Verdict) -> Next {
-        if self.try_succeed(verdict) {
+        let (line, progress) = (self.line.as_ref(), &mut self.progress);
+        if verdict.is_plain_success(progress.options.cost)
+            && matches!(progress.phase, Phase::Passed)
+            && line.try_succeed()
+        {
+            progress.phase = Phase::Over;
             return Next::Done;
         }
-        let progress = self.stage.track(&self.options, self.started);
-        progress.report(self.line.as_ref(), self.line.now(), verdict)
-    }
-
-    /// Ends the call without the lock, if the verdict is a success that teaches a healthy line
-    /// nothing. If not, [`report`](Self::report).
-    #[inline(always)]
-    pub fn try_succeed(&mut self, verdict: &Verdict) -> bool {
-        let succeeds = verdict.class == Class::Success
-            && verdict.wait.is_none()
-            && verdict.requests.is_none_or(|quota| quota.is_roomy(1))
-            && verdict.cost.is_none_or(|quota| quota.is_roomy(self.options.cost))
-            && matches!(self.stage, Stage::Passed)
-            && self.line.as_ref().try_succeed(self.options.key);
-        if succeeds {
-            self.stage = Stage::Succeeded;
-        }
-        succeeds
-    }
-
-    #[cold]
-    fn cancel(&mut self) {
-        let progress = self.stage.track(&self.options, self.started);
-        if !matches!(progress.phase, Phase::New | Phase::Over) {
-            progress.cancel(self.line.as_ref(), self.line.now());
-        }
+        progress.report(line, self.line.now(), verdict)
     }
 }
 
 impl<L: AsRef<Line> + Clock> Drop for Call<L> {
-    #[inline(always)]
+    #[inline]
     fn drop(&mut self) {
-        if !matches!(self.stage, Stage::New | Stage::Succeeded) {
-            self.cancel();
+        if !matches!(self.progress.phase, Phase::New | Phase::Over) {
+            self.progress.cancel(self.line.as_ref(), self.line.now());
         }
-    }
-}
-
-impl Stage {
-    /// The call's full record, begun now if it has had no need of one.
-    fn track(&mut self, options: &CallOptions, started: Moment) -> &mut Progress {
-        let (phase, attempts) = match self {
-            Self::Tracked(progress) => return progress,
-            Self::New => (Phase::New, 0),
-            Self::Passed => (Phase::Passed, 1),
-            Self::Succeeded => (Phase::Over, 1),
-        };
-        let progress = Progress { options: *options, started, attempts, phase, history: None };
-        *self = Self::Tracked(Box::new(progress));
-        self.track(options, started)
     }
 }
 
@@ -300,7 +247,11 @@ impl Progress {
 
     #[inline]
     fn timeout(&self, now: Moment) -> Option<Duration> {
-        self.options.timeout(now - self.started)
+        let attempt = self.options.attempt_timeout;
+        if self.options.deadline.is_none() {
+            return attempt;
+        }
+        Some((self.deadline() - now).min(attempt.unwrap_or(Duration::MAX)))
     }
 
     fn give_up(&mut self, state: &mut State, refusal: Refusal) -> GaveUp {

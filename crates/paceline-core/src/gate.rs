@@ -9,14 +9,16 @@ use crate::sync::{AtomicU64, Ordering};
 const CLOSED: u64 = 1;
 const ONE_CALL: u64 = 2;
 /// More threads than this share counters, which costs only speed.
-const STRIPES: usize = if cfg!(loom) { 2 } else { 8 };
+pub(crate) const STRIPES: usize = if cfg!(loom) { 2 } else { 8 };
 
 /// Processors fetch cache lines in pairs, hence 128 bytes.
 #[repr(align(128))]
 #[derive(Debug)]
-struct Stripe {
+pub(crate) struct Stripe {
     started: AtomicU64,
     succeeded: AtomicU64,
+    /// Sends already taken from the ceiling.
+    prepaid: AtomicU64,
 }
 
 #[derive(Debug)]
@@ -31,35 +33,53 @@ pub(crate) struct Passed {
     pub succeeded: u64,
 }
 
-impl Gate {
-    pub fn closed() -> Self {
-        let counter = || AtomicU64::new(CLOSED);
-        Self {
-            stripes: std::array::from_fn(|_| Stripe { started: counter(), succeeded: counter() }),
-        }
-    }
-
+impl Stripe {
     /// A hint that saves work; only `start` and `succeed` decide.
     #[inline]
     pub fn looks_open(&self) -> bool {
-        self.stripe().started.load(Ordering::Acquire) & CLOSED == 0
+        self.started.load(Ordering::Acquire) & CLOSED == 0
     }
 
     /// Counts a call as sent, unless the gate is closed.
     #[inline]
     pub fn start(&self) -> bool {
-        self.stripe().started.fetch_add(ONE_CALL, Ordering::AcqRel) & CLOSED == 0
+        self.started.fetch_add(ONE_CALL, Ordering::AcqRel) & CLOSED == 0
     }
 
     /// Counts an attempt as a success, unless the gate is closed.
     #[inline]
     pub fn succeed(&self) -> bool {
-        self.stripe().succeeded.fetch_add(ONE_CALL, Ordering::AcqRel) & CLOSED == 0
+        self.succeeded.fetch_add(ONE_CALL, Ordering::AcqRel) & CLOSED == 0
+    }
+
+    /// Replaces the prepaid sends, so that they never pile up.
+    #[inline]
+    pub fn prepay(&self, sends: u64) {
+        self.prepaid.store(sends, Ordering::Relaxed);
+    }
+
+    #[inline]
+    pub fn spend_prepaid(&self) -> bool {
+        let spend = |left: u64| left.checked_sub(1);
+        self.prepaid.fetch_update(Ordering::Relaxed, Ordering::Relaxed, spend).is_ok()
+    }
+}
+
+impl Gate {
+    pub fn closed() -> Self {
+        let stripe = |_| Stripe {
+            started: AtomicU64::new(CLOSED),
+            succeeded: AtomicU64::new(CLOSED),
+            prepaid: AtomicU64::new(0),
+        };
+        Self { stripes: std::array::from_fn(stripe) }
     }
 
     /// Call with the lock held, and only when closed.
     pub fn open(&self) {
         for stripe in &self.stripes {
+            // The rate may have changed since they were paid for.
+            stripe.prepay(0);
             stripe.succeeded.swap(0, Ordering::AcqRel);
             stripe.started.swap(0, Ordering::AcqRel);
         }
@@ -73,8 +93,9 @@ impl Gate {
         Passed { started, succeeded }
     }
 
+    /// This thread's counters.
     #[inline]
-    fn stripe(&self) -> &Stripe {
+    pub fn stripe(&self) -> &Stripe {
         &self.stripes[thread_number() % STRIPES]
     }
 }

@@ -9,26 +9,34 @@ use crate::lane::Lane;
 /// When every lane is busy, further keys are refused for this long without another search.
 const SWEEP_REST: Duration = Duration::from_millis(100);
 
+/// While other keys are in use, the gate would open and close too often to save anything. This many
+/// visits to the home lane in a row, a few dozen calls, show that they have gone quiet.
+const HOME_VISITS_ALONE: u32 = 256;
+
 #[derive(Debug, Default)]
 pub(crate) struct Lanes {
     /// The first key seen. It alone can use the healthy path, so it is never evicted.
     home_key: Option<u64>,
     pub home: Lane,
     others: BTreeMap<u64, Box<Lane>>,
+    /// Visits to the home lane since the last to any other.
+    home_visits: u32,
     next_sweep: Moment,
 }
 
 impl Lanes {
-    /// The key of the line's only lane, if it has just one.
+    /// The key of the home lane, if no other is in use.
     pub fn sole_key(&self) -> Option<u64> {
-        self.home_key.filter(|_| self.others.is_empty())
+        self.home_key.filter(|_| self.others.is_empty() || self.home_visits >= HOME_VISITS_ALONE)
     }
 
     /// The lane of `key`, made if need be. Call `make_room` before bringing in a new key.
     pub fn get(&mut self, key: u64) -> &mut Lane {
         if *self.home_key.get_or_insert(key) == key {
+            self.home_visits = self.home_visits.saturating_add(1);
             &mut self.home
         } else {
+            self.home_visits = 0;
             self.others.entry(key).or_default()
         }
     }

@@ -33,7 +33,7 @@ mod verdict;
 
 pub use backoff::{Backoff, Delays, Jitter, Schedule};
 pub use breaker::{BreakerListener, BreakerRule, BreakerState};
-pub use call::{Call, CallOptions, Next, Step};
+pub use call::{Call, CallOptions, Next, Pass, Step};
 pub use gave_up::{GaveUp, Reason};
 pub use line::Line;
 pub use plan::PlannedRetry;

@@ -3,7 +3,7 @@
 use std::sync::PoisonError;
 
 use crate::ceiling::Ceiling;
-use crate::gate::Gate;
+use crate::gate::{Gate, Stripe};
 use crate::state::State;
 use crate::sync::{AtomicU64, Mutex, Ordering};
 use crate::{BreakerListener, Clock, Reason, SettingError, Settings, Snapshot};
@@ -65,7 +65,7 @@ impl Line {
     /// streamed reply does. Returns false, and takes none, when no limit is in force.
     pub fn occupy(&self, key: u64, clock: &impl Clock) -> bool {
         // The gate is open only while there is no limit, set or learned.
-        !self.gate.looks_open()
+        !self.gate.stripe().looks_open()
             && self.locked(clock, |state| {
                 let is_limited = state.max_concurrency.or(state.concurrency.limit()).is_some();
                 if is_limited {
@@ -81,23 +81,26 @@ impl Line {
     }
 
     /// Lets a first attempt go without the lock, if the line is healthy.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn try_pass(&self, key: u64, clock: &impl Clock) -> bool {
+        let stripe = self.gate.stripe();
         // A send taken from the ceiling is lost if the gate then closes, which errs on the safe side.
-        self.serves(key)
-            && (!self.ceiling.is_set() || self.ceiling.take(clock.now()).is_ok())
-            && self.gate.start()
+        stripe.looks_open()
+            && self.gate_key.load(Ordering::Relaxed) == key
+            && (!self.ceiling.is_set() || stripe.spend_prepaid() || self.pay(stripe, clock))
+            && stripe.start()
     }
 
-    /// Records a success without the lock, if the line is healthy.
-    #[inline]
-    pub(crate) fn try_succeed(&self, key: u64) -> bool {
-        self.serves(key) && self.gate.succeed()
+    /// Takes a send from the ceiling, and any that it can spare for this thread's next calls.
+    #[inline(never)]
+    fn pay(&self, stripe: &Stripe, clock: &impl Clock) -> bool {
+        self.ceiling.take_ahead(clock.now()).map(|spare| stripe.prepay(spare)).is_ok()
     }
 
-    #[inline]
-    fn serves(&self, key: u64) -> bool {
-        self.gate.looks_open() && self.gate_key.load(Ordering::Relaxed) == key
+    /// Records the success of an attempt that passed the gate, if the line is still healthy.
+    #[inline(always)]
+    pub(crate) fn try_succeed(&self) -> bool {
+        self.gate.stripe().succeed()
     }
 
     /// Changes the state, then lets through whatever the change allows.

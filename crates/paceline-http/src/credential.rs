@@ -20,9 +20,12 @@ pub fn credential_key(uri: &Uri, headers: &HeaderMap) -> u64 {
     for (name, value) in headers {
         let text = || value.to_str().unwrap_or_default();
         match name.as_str() {
-            "authorization" => match value.to_str() {
-                Ok(text) => key.add_authorization(text),
-                Err(_) => key.add(value),
+            "authorization" => match value.as_bytes().strip_prefix(b"Bearer ") {
+                Some(token) => key.add(token.trim_ascii()),
+                None => match value.to_str() {
+                    Ok(text) => key.add_authorization(text),
+                    Err(_) => key.add(value),
+                },
             },
             "signature" | "signature-input" => key.add_parameters(text(), &["keyid"]),
             "x-api-key"
@@ -37,9 +40,8 @@ pub fn credential_key(uri: &Uri, headers: &HeaderMap) -> u64 {
             _ => {}
         }
     }
-    for (name, value) in
-        uri.query().unwrap_or_default().split('&').filter_map(|p| p.split_once('='))
-    {
+    let Some(query) = uri.query() else { return key.0 };
+    for (name, value) in query.split('&').filter_map(|pair| pair.split_once('=')) {
         match name {
             "X-Amz-Credential" | "X-Goog-Credential" => key.add(before_scope(value)),
             "key" | "api_key" | "api-key" | "apikey" | "apiKey" | "access_token"

@@ -38,7 +38,10 @@ pub(crate) enum Settled {
 }
 
 /// A borrowed or owned line, as the core wants it.
-struct Handle<L>(L);
+#[derive(Clone, Copy)]
+pub(crate) struct Handle<L>(L);
+
+pub(crate) type Pass<'a> = paceline_core::Pass<Handle<&'a Shared>>;
 
 impl<L: Deref<Target = Shared>> AsRef<paceline_core::Line> for Handle<L> {
     #[inline]
@@ -58,19 +61,32 @@ impl<L: Deref<Target = Shared>> Clock for Handle<L> {
 pub(crate) struct Attempts<L: Deref<Target = Shared>> {
     call: Call<Handle<L>>,
     name: &'static str,
-    /// Boxed, since a healthy call never needs it.
-    timer: Option<Pin<Box<Sleep>>>,
+    /// For `poll_turn`, whose caller has nowhere to pin one.
+    timer: Option<Pin<Box<Option<Sleep>>>>,
 }
 
 impl Line {
-    #[inline]
+    /// Lets a first attempt go on a healthy line, at less cost than `attempts`.
+    #[inline(always)]
+    pub(crate) fn pass(&self, options: &CallOptions) -> Option<Pass<'_>> {
+        Pass::take(Handle(&*self.shared), options)
+    }
+
+    #[inline(always)]
     pub(crate) fn attempts(&self, name: &'static str, options: CallOptions) -> Attempts<&Shared> {
         Attempts::new(&*self.shared, name, options)
     }
 }
 
+impl<'a> Attempts<&'a Shared> {
+    /// Takes over a call whose first attempt has yet to be settled.
+    pub fn after(pass: Pass<'a>, name: &'static str, options: CallOptions) -> Self {
+        Self { call: pass.into_call(options), name, timer: None }
+    }
+}
+
 impl<L: Deref<Target = Shared>> Attempts<L> {
-    #[inline]
+    #[inline(always)]
     pub fn new(line: L, name: &'static str, options: CallOptions) -> Self {
         Self { call: Call::new(Handle(line), options), name, timer: None }
     }
@@ -87,22 +103,34 @@ impl<L: Deref<Target = Shared>> Attempts<L> {
 
     /// Waits until the call may make its next attempt.
     #[inline]
-    pub fn turn(&mut self) -> impl Future<Output = Result<Attempt, GaveUp>> {
-        poll_fn(|cx| self.poll_turn(cx))
+    pub async fn turn(&mut self) -> Result<Attempt, GaveUp> {
+        if let Some(attempt) = self.try_turn() {
+            return Ok(attempt);
+        }
+        let mut timer = pin!(None);
+        poll_fn(|cx| self.poll_wait(cx, timer.as_mut())).await
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn poll_turn(&mut self, cx: &mut Context<'_>) -> Poll<Result<Attempt, GaveUp>> {
         match self.try_turn() {
             Some(attempt) => Poll::Ready(Ok(attempt)),
-            None => self.poll_wait(cx),
+            None => {
+                let mut timer = self.timer.take().unwrap_or_else(|| Box::pin(None));
+                let turn = self.poll_wait(cx, timer.as_mut());
+                self.timer = turn.is_pending().then_some(timer);
+                turn
+            }
         }
     }
 
     /// Blocks the thread until the call may make its next attempt.
-    #[inline]
+    #[inline(always)]
     pub fn turn_blocking(&mut self) -> Result<Attempt, GaveUp> {
-        self.try_turn().map_or_else(|| self.park(), Ok)
+        match self.try_turn() {
+            Some(attempt) => Ok(attempt),
+            None => self.park(),
+        }
     }
 
     /// Tells the line how the attempt went.
@@ -128,7 +156,7 @@ impl<L: Deref<Target = Shared>> Attempts<L> {
         &self.call.line().0
     }
 
-    #[inline]
+    #[inline(always)]
     fn try_turn(&mut self) -> Option<Attempt> {
         self.call.try_send().then(|| Attempt { number: 1, timeout: self.call.first_timeout() })
     }
@@ -155,19 +183,21 @@ impl<L: Deref<Target = Shared>> Attempts<L> {
     }
 
     #[cold]
-    fn poll_wait(&mut self, cx: &mut Context<'_>) -> Poll<Result<Attempt, GaveUp>> {
+    fn poll_wait(
+        &mut self,
+        cx: &mut Context<'_>,
+        mut timer: Pin<&mut Option<Sleep>>,
+    ) -> Poll<Result<Attempt, GaveUp>> {
         loop {
             let until = match self.step(cx.waker()) {
-                Ok(turn) => {
-                    self.timer = None;
-                    return Poll::Ready(turn);
-                }
+                Ok(turn) => return Poll::Ready(turn),
                 Err(until) => self.line().clock.instant(until),
             };
             let Some(until) = until else { return Poll::Pending };
-            let timer = self.timer.get_or_insert_with(|| Box::pin(tokio::time::sleep_until(until)));
-            timer.as_mut().reset(until);
-            std::task::ready!(timer.as_mut().poll(cx));
+            if timer.as_ref().as_pin_ref().is_none_or(|timer| timer.deadline() != until) {
+                timer.set(Some(tokio::time::sleep_until(until)));
+            }
+            std::task::ready!(timer.as_mut().as_pin_mut().expect("it was just set").poll(cx));
         }
     }
 
@@ -200,20 +230,49 @@ impl Wake for Unpark {
 }
 
 impl Attempt {
-    /// Runs the attempt within its timeout, arming the timer only if it does not finish at once.
-    #[inline]
-    pub(crate) async fn run<T>(self, attempt: impl Future<Output = T>) -> Option<T> {
-        let mut attempt = pin!(attempt);
-        let mut timer = pin!(None::<Sleep>);
-        poll_fn(|cx| {
-            if let Poll::Ready(output) = attempt.as_mut().poll(cx) {
-                return Poll::Ready(Some(output));
-            }
-            if timer.is_none() {
-                timer.set(self.timeout.map(tokio::time::sleep));
-            }
-            timer.as_mut().as_pin_mut().map_or(Poll::Pending, |timer| timer.poll(cx).map(|()| None))
-        })
-        .await
+    #[inline(always)]
+    pub(crate) fn first(pass: &Pass<'_>, options: &CallOptions) -> Self {
+        Self { number: 1, timeout: pass.timeout(options) }
     }
+
+    /// Runs the attempt within its timeout, arming the timer only if it does not finish at once.
+    #[inline(always)]
+    pub(crate) fn run<F: Future>(self, attempt: F) -> Running<F> {
+        Running { attempt, timeout: self.timeout, timer: None }
+    }
+}
+
+pin_project_lite::pin_project! {
+    /// An attempt's output, or `None` if it times out. An `async fn` would hold the attempt twice.
+    pub(crate) struct Running<F> {
+        #[pin]
+        attempt: F,
+        timeout: Option<Duration>,
+        #[pin]
+        timer: Option<Sleep>,
+    }
+}
+
+impl<F: Future> Future for Running<F> {
+    type Output = Option<F::Output>;
+
+    #[inline(always)]
+    fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
+        let running = self.project();
+        match running.attempt.poll(cx) {
+            Poll::Ready(output) => Poll::Ready(Some(output)),
+            Poll::Pending => poll_timeout(running.timeout, running.timer, cx).map(|()| None),
+        }
+    }
+}
+
+fn poll_timeout(
+    timeout: &mut Option<Duration>,
+    mut timer: Pin<&mut Option<Sleep>>,
+    cx: &mut Context<'_>,
+) -> Poll<()> {
+    if let Some(timeout) = timeout.take() {
+        timer.set(Some(tokio::time::sleep(timeout)));
+    }
+    timer.as_pin_mut().map_or(Poll::Pending, |timer| timer.poll(cx))
 }

@@ -6,9 +6,9 @@ use std::time::Duration;
 
 use paceline_core::{CallOptions, Verdict};
 
-use crate::attempts::UNNAMED;
+use crate::attempts::{Attempts, Pass, UNNAMED};
 use crate::judge::{AnyError, ByVerdict, Judge, Notify, When, WhenValue};
-use crate::judged::{CallResult, Judged};
+use crate::judged::{CallResult, Judged, verdict_on};
 use crate::line::Shared;
 use crate::{Attempt, Error, Line, Retry};
 
@@ -225,20 +225,42 @@ impl<'a, J> CallBuilder<'a, J> {
     /// # Errors
     /// The last attempt's result, with the reason for giving up.
     #[inline]
-    pub async fn call_with<T, E, F>(
-        self,
+    #[expect(clippy::manual_async_fn, reason = "an async fn would copy its arguments at each call")]
+    pub fn call_with<T, E, F>(
+        mut self,
         mut operation: impl FnMut(Attempt) -> F,
-    ) -> CallResult<T, E, J>
+    ) -> impl Future<Output = CallResult<T, E, J>>
     where
         F: Future<Output = Result<T, E>>,
         J: Judge<T, E>,
     {
-        let mut call = self.begin();
-        loop {
-            let attempt = call.attempts.turn().await.map_err(|gave_up| call.refused(gave_up))?;
-            let result = attempt.run(operation(attempt)).await;
-            if let ControlFlow::Break(result) = call.settle(result) {
-                return result;
+        async move {
+            let mut call = match self.line.pass(&self.options) {
+                None => self.begin(),
+                Some(pass) => {
+                    let attempt = Attempt::first(&pass, &self.options);
+                    let result = attempt.run(operation(attempt)).await;
+                    let verdict = verdict_on(&mut self.judge, &result);
+                    let Err(pass) = pass.succeed(&verdict, &self.options) else {
+                        let Some(Ok(value)) = result else {
+                            unreachable!("only a value is a success")
+                        };
+                        return Ok(value);
+                    };
+                    let mut call = self.resume(pass);
+                    if let ControlFlow::Break(result) = call.settle_as(verdict, result) {
+                        return result;
+                    }
+                    call
+                }
+            };
+            loop {
+                let attempt =
+                    call.attempts.turn().await.map_err(|gave_up| call.refused(gave_up))?;
+                let result = attempt.run(operation(attempt)).await;
+                if let ControlFlow::Break(result) = call.settle(result) {
+                    return result;
+                }
             }
         }
     }
@@ -298,13 +320,29 @@ impl<'a, J> CallBuilder<'a, J> {
     /// The last attempt's result, with the reason for giving up.
     #[inline]
     pub fn call_blocking_with<T, E>(
-        self,
+        mut self,
         mut operation: impl FnMut(Attempt) -> Result<T, E>,
     ) -> CallResult<T, E, J>
     where
         J: Judge<T, E>,
     {
-        let mut call = self.begin();
+        let mut call = match self.line.pass(&self.options) {
+            None => self.begin(),
+            Some(pass) => {
+                let attempt = Attempt::first(&pass, &self.options);
+                let result = Some(operation(attempt));
+                let verdict = verdict_on(&mut self.judge, &result);
+                let Err(pass) = pass.succeed(&verdict, &self.options) else {
+                    let Some(Ok(value)) = result else { unreachable!("only a value is a success") };
+                    return Ok(value);
+                };
+                let mut call = self.resume(pass);
+                if let ControlFlow::Break(result) = call.settle_as(verdict, result) {
+                    return result;
+                }
+                call
+            }
+        };
         loop {
             let attempt = call.attempts.turn_blocking().map_err(|gave_up| call.refused(gave_up))?;
             if let ControlFlow::Break(result) = call.settle(Some(operation(attempt))) {
@@ -313,12 +351,20 @@ impl<'a, J> CallBuilder<'a, J> {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn begin<T, E>(self) -> Judged<&'a Shared, T, E, J>
     where
         J: Judge<T, E>,
     {
         Judged::new(self.line.attempts(self.name, self.options), self.judge)
+    }
+
+    #[inline(always)]
+    fn resume<T, E>(self, pass: Pass<'a>) -> Judged<&'a Shared, T, E, J>
+    where
+        J: Judge<T, E>,
+    {
+        Judged::new(Attempts::after(pass, self.name, self.options), self.judge)
     }
 
     #[inline]

@@ -1,20 +1,25 @@
 //! Runs an operation that knows whether it may be repeated.
 
+use std::future::poll_fn;
+use std::pin::pin;
 use std::time::Duration;
 
 use paceline_core::{CallOptions, Class, GaveUp, Verdict};
 
-use crate::Line;
-use crate::attempts::Settled;
+use crate::attempts::{Attempts, Settled};
+use crate::{Attempt, Line};
+
+/// The name in the events of these calls.
+const NAME: &str = "http";
 
 /// Something that can be attempted more than once.
 pub(crate) trait Operation {
-    type Output;
+    /// Makes an attempt, keeps its result and writes its verdict. Both are large, and handing
+    /// them back through each future would cost more than judging them.
+    fn attempt(&mut self, line: &Line, verdict: &mut Verdict) -> impl Future<Output = ()>;
 
-    /// Makes attempt `number`, counted from 1.
-    fn attempt(&mut self, number: u32) -> impl Future<Output = Self::Output>;
-
-    fn judge(&mut self, output: &Self::Output) -> Verdict;
+    /// Drops whatever an attempt that timed out had got.
+    fn discard(&mut self);
 
     /// Asked only after a failed attempt that may have run.
     fn is_repeatable(&mut self) -> bool;
@@ -24,42 +29,51 @@ pub(crate) trait Operation {
 }
 
 /// How a call ended.
-pub(crate) struct Finished<T> {
-    /// The last attempt's output, unless nothing was sent or that attempt timed out.
-    pub last: Option<T>,
+pub(crate) struct Finished {
     pub gave_up: Option<GaveUp>,
     pub attempts: u32,
     pub waited: Duration,
 }
 
 /// Runs one call to its end.
-pub(crate) async fn drive<O: Operation>(
+pub(crate) async fn drive(
     line: &Line,
-    options: CallOptions,
-    operation: &mut O,
-) -> Finished<O::Output> {
-    let mut attempts = line.attempts("http", options);
-    let mut last = None;
+    options: &CallOptions,
+    operation: &mut impl Operation,
+) -> Finished {
+    let mut pass = line.pass(options);
+    // Boxed, so that a healthy call's future is small.
+    let mut attempts = None;
+    let begin = || Box::new(line.attempts(NAME, *options));
     let gave_up = loop {
-        let attempt = match attempts.turn().await {
-            Ok(attempt) => attempt,
-            Err(gave_up) => break Some(gave_up),
+        let attempt = match &pass {
+            Some(pass) => Attempt::first(pass, options),
+            None => match poll_fn(|cx| attempts.get_or_insert_with(begin).poll_turn(cx)).await {
+                Ok(attempt) => attempt,
+                Err(gave_up) => break Some(gave_up),
+            },
         };
-        drop(last);
-        last = attempt.run(operation.attempt(attempt.number)).await;
-        let mut verdict = match &last {
-            Some(output) => operation.judge(output),
-            None => Verdict::new(Class::TimedOut),
-        };
+        let mut verdict = Verdict::new(Class::TimedOut);
+        if attempt.run(pin!(operation.attempt(line, &mut verdict))).await.is_none() {
+            operation.discard();
+            verdict = Verdict::new(Class::TimedOut);
+        }
         if !matches!(verdict.class, Class::Success | Class::Permanent) {
             verdict.is_final |=
                 !operation.can_resend() || (verdict.may_have_run && !operation.is_repeatable());
         }
-        match attempts.settle(&verdict) {
+        match pass.take().map(|pass| pass.succeed(&verdict, options)) {
+            Some(Ok(())) => break None,
+            Some(Err(pass)) => attempts = Some(Box::new(Attempts::after(pass, NAME, *options))),
+            None => {}
+        }
+        match attempts.get_or_insert_with(begin).settle(&verdict) {
             Settled::Done => break None,
             Settled::Retry(_) => {}
             Settled::GaveUp(gave_up) => break Some(gave_up),
         }
     };
-    Finished { last, gave_up, attempts: attempts.count(), waited: attempts.waited() }
+    let (attempts, waited) =
+        attempts.map_or((1, Duration::ZERO), |all| (all.count(), all.waited()));
+    Finished { gave_up, attempts, waited }
 }

@@ -11,6 +11,22 @@ use crate::line::Shared;
 
 pub(crate) type CallResult<T, E, J> = Result<T, Error<E, <J as Judge<T, E>>::Rejected>>;
 
+#[inline(always)]
+pub(crate) fn verdict_on<T, E>(
+    judge: &mut impl Judge<T, E>,
+    result: &Option<Result<T, E>>,
+) -> Verdict {
+    let mut verdict = match result {
+        Some(result) => judge.judge(result),
+        None => Verdict::new(Class::TimedOut),
+    };
+    if verdict.class == Class::Success && !matches!(result, Some(Ok(_))) {
+        // An error ends the call as an error, however harmless it is judged to be.
+        verdict.class = Class::Permanent;
+    }
+    verdict
+}
+
 pub(crate) struct Judged<L: Deref<Target = Shared>, T, E, J: Judge<T, E>> {
     pub attempts: Attempts<L>,
     judge: J,
@@ -18,7 +34,7 @@ pub(crate) struct Judged<L: Deref<Target = Shared>, T, E, J: Judge<T, E>> {
 }
 
 impl<L: Deref<Target = Shared>, T, E, J: Judge<T, E>> Judged<L, T, E, J> {
-    #[inline]
+    #[inline(always)]
     pub fn new(attempts: Attempts<L>, judge: J) -> Self {
         Self { attempts, judge, last: None }
     }
@@ -29,16 +45,19 @@ impl<L: Deref<Target = Shared>, T, E, J: Judge<T, E>> Judged<L, T, E, J> {
     }
 
     /// Takes an attempt's result, which is `None` if it timed out.
-    #[inline]
+    #[inline(always)]
     pub fn settle(&mut self, result: Option<Result<T, E>>) -> ControlFlow<CallResult<T, E, J>> {
-        let mut verdict = match &result {
-            Some(result) => self.judge.judge(result),
-            None => Verdict::new(Class::TimedOut),
-        };
-        if verdict.class == Class::Success && !matches!(result, Some(Ok(_))) {
-            // An error ends the call as an error, however harmless it is judged to be.
-            verdict.class = Class::Permanent;
-        }
+        let verdict = verdict_on(&mut self.judge, &result);
+        self.settle_as(verdict, result)
+    }
+
+    /// The same, for a result that has been judged.
+    #[inline]
+    pub fn settle_as(
+        &mut self,
+        verdict: Verdict,
+        result: Option<Result<T, E>>,
+    ) -> ControlFlow<CallResult<T, E, J>> {
         match (self.attempts.settle(&verdict), result) {
             (Settled::Done, Some(Ok(value))) => ControlFlow::Break(Ok(value)),
             (settled, result) => self.set_back(settled, result),

@@ -1,12 +1,13 @@
 //! The HTTP rules of one call: what each attempt sends, what its result means, and whether the
 //! request may be sent again. The line's driver does the waiting.
 
+use std::cell::RefCell;
 use std::future::poll_fn;
 use std::time::{Duration, SystemTime};
 
 use bytes::Bytes;
 use http::request::Parts;
-use http::{Extensions, HeaderName, HeaderValue, Request, Response};
+use http::{Extensions, HeaderName, HeaderValue, Request, Response, Uri};
 use http_body::Body;
 use paceline_core::{Class, Verdict};
 use paceline_http::{Peek, Reply, has_first_event};
@@ -31,12 +32,15 @@ const FAILURE_PATIENCE: Duration = Duration::from_secs(2);
 const SUCCESS_PATIENCE: Duration = Duration::from_secs(30);
 
 /// Sends one request through the line, by any client.
-pub(super) async fn send<S, B, R>(
+///
+/// It is no `async fn`, which would hold the request twice over in its future.
+#[inline]
+pub(super) fn send<S, B, R>(
     line: Line,
     provider: Option<Provider>,
     client: S,
     request: Request<B>,
-) -> Result<Response<ResponseBody<R>>, Error>
+) -> impl Future<Output = Result<Response<ResponseBody<R>>, Error>>
 where
     S: Service<Request<RequestBody<B>>, Response = Response<R>, Error: Into<BoxError>>,
     B: Body<Data = Bytes, Error: Into<BoxError>> + Unpin,
@@ -48,7 +52,7 @@ where
         // An emptied map would still be allocated anew for each attempt.
         head.extensions = Extensions::new();
     }
-    let provider = provider.unwrap_or_else(|| Provider::for_host(head.uri.host().unwrap_or("")));
+    let provider = provider.unwrap_or_else(|| provider_for(&head.uri));
     let wants_key = options.generate_key.unwrap_or_else(|| provider.honours_keys(&head.method));
     let generated_key = (wants_key && !head.headers.contains_key(&IDEMPOTENCY_KEY)).then(new_key);
     if let Some(key) = &generated_key {
@@ -57,7 +61,6 @@ where
 
     let line_options = options.for_line(&head, provider);
     let mut exchange = Exchange {
-        line: &line,
         lane: line_options.key,
         client,
         provider,
@@ -65,17 +68,46 @@ where
         body: Replay::new(body),
         repeatable: options.repeatable,
         generated_key,
+        last: None,
         is_unanswered: false,
         may_have_run: false,
         is_in_doubt: false,
     };
-    let finished = drive(&line, line_options, &mut exchange).await;
-    let is_marked = options.mark_unrepeatable && exchange.is_unrepeatable_for_caller();
-    let mut response = exchange.finish(finished)?;
-    if is_marked {
-        response.extensions_mut().insert(Unrepeatable);
+    let marks_unrepeatable = options.mark_unrepeatable;
+    async move {
+        let finished = drive(&line, &line_options, &mut exchange).await;
+        if marks_unrepeatable
+            && exchange.is_unrepeatable_for_caller()
+            && let Some(Ok(response)) = &mut exchange.last
+        {
+            response.extensions_mut().insert(Unrepeatable);
+        }
+        exchange.finish(finished)
     }
-    Ok(response)
+}
+
+/// Most requests go where the thread's last one went, which saves a search of every preset.
+fn provider_for(uri: &Uri) -> Provider {
+    thread_local!(static LAST: RefCell<(String, Provider)> = RefCell::default());
+    let Some(authority) = uri.authority() else { return Provider::Generic };
+    // Userinfo is a secret, and is not to be kept.
+    if authority.as_str().contains('@') {
+        return Provider::for_host(authority.host());
+    }
+    LAST.with_borrow_mut(|(known, provider)| {
+        if known != authority.as_str() {
+            authority.as_str().clone_into(known);
+            *provider = Provider::for_host(authority.host());
+        }
+        *provider
+    })
+}
+
+/// Well inside the attempt's own limit, which would turn a real reply into a timeout.
+fn failure_patience(line: &Line) -> Duration {
+    let settings = line.settings();
+    let limits = [settings.attempt_timeout, settings.deadline].into_iter().flatten();
+    limits.map(|limit| limit / 4).fold(FAILURE_PATIENCE, Duration::min)
 }
 
 /// Drawn from the system's randomness, since a key that collides gets another call's answer.
@@ -84,8 +116,7 @@ fn new_key() -> HeaderValue {
         .expect("a UUID is ASCII")
 }
 
-struct Exchange<'a, S, B> {
-    line: &'a Line,
+struct Exchange<S, B, R: Body> {
     lane: u64,
     client: S,
     provider: Provider,
@@ -93,6 +124,8 @@ struct Exchange<'a, S, B> {
     body: Replay<B>,
     repeatable: Option<bool>,
     generated_key: Option<HeaderValue>,
+    /// The latest attempt's result, unless nothing was sent or that attempt timed out.
+    last: Option<Result<Response<ResponseBody<R>>, (ErrorKind, BoxError)>>,
     /// The latest attempt was handed to the client and has no verdict, as after a timeout.
     is_unanswered: bool,
     /// Whether any attempt that has ended may have run.
@@ -101,65 +134,59 @@ struct Exchange<'a, S, B> {
     is_in_doubt: bool,
 }
 
-struct Attempt<R: Body> {
-    result: Result<Response<ResponseBody<R>>, (ErrorKind, BoxError)>,
-    verdict: Verdict,
-}
-
-impl<R: Body> Attempt<R> {
-    fn failed(kind: ErrorKind, error: BoxError, verdict: Verdict) -> Self {
-        Self { result: Err((kind, error)), verdict }
-    }
-
-    /// A final 4xx is the server's own word on what became of this attempt.
-    fn is_rejected(&self) -> bool {
-        self.verdict.class == Class::Permanent
-            && self.result.as_ref().is_ok_and(|response| response.status().is_client_error())
-    }
-}
-
-impl<S, B, R> Operation for Exchange<'_, S, B>
+impl<S, B, R> Operation for Exchange<S, B, R>
 where
     S: Service<Request<RequestBody<B>>, Response = Response<R>, Error: Into<BoxError>>,
     B: Body<Data = Bytes, Error: Into<BoxError>> + Unpin,
     R: Body<Data = Bytes> + Unpin,
 {
-    type Output = Attempt<R>;
-
-    async fn attempt(&mut self, _: u32) -> Attempt<R> {
+    async fn attempt(&mut self, line: &Line, verdict: &mut Verdict) {
+        self.last = None;
         self.is_in_doubt |= self.is_unanswered;
         self.may_have_run |= std::mem::take(&mut self.is_unanswered);
         if let Err(error) = poll_fn(|cx| self.client.poll_ready(cx)).await {
             // By tower's contract, a service that fails to get ready is of no further use.
-            let verdict = Verdict::new(Class::Permanent).never_ran();
-            return Attempt::failed(ErrorKind::Connect, error.into(), verdict);
+            *verdict = Verdict::new(Class::Permanent).never_ran();
+            self.last = Some(Err((ErrorKind::Connect, error.into())));
+            return;
         }
 
         self.is_unanswered = true;
-        let request = Request::from_parts(self.head.clone(), self.body.next_body());
-        let result = self.client.call(request).await.map_err(Into::into);
-        let mut attempt = match result {
-            Ok(response) => self.read(response).await,
-            Err(error) => self.sort(error),
+        let failure = {
+            match self
+                .client
+                .call(Request::from_parts(self.head.clone(), self.body.next_body()))
+                .await
+            {
+                Ok(response) => {
+                    self.last = Some(Ok(response.map(ResponseBody::new)));
+                    None
+                }
+                Err(error) => Some(error.into()),
+            }
         };
+        match failure {
+            None => self.read(line, verdict).await,
+            Some(error) => *verdict = self.sort(error),
+        }
         self.is_unanswered = false;
-        self.may_have_run |= attempt.verdict.may_have_run;
-        self.is_in_doubt |= attempt.verdict.may_have_run && !attempt.is_rejected();
+        self.may_have_run |= verdict.may_have_run;
+        self.is_in_doubt |= verdict.may_have_run && !self.is_rejected(verdict);
 
-        if attempt.verdict.class.is_failure() {
+        if verdict.class.is_failure() {
             if let Some(error) = self.body.take_failure() {
                 // The caller's body broke, so the failure says nothing about the server.
-                attempt.verdict.class = Class::Permanent;
-                attempt.result = attempt.result.or(Err((ErrorKind::RequestBody, error)));
-            } else if attempt.verdict.may_have_run && self.unread_body_decides() {
-                let _ = Box::pin(timeout(self.failure_patience(), self.body.record_rest())).await;
+                verdict.class = Class::Permanent;
+                self.last =
+                    self.last.take().map(|last| last.or(Err((ErrorKind::RequestBody, error))));
+            } else if verdict.may_have_run && self.unread_body_decides() {
+                let _ = Box::pin(timeout(failure_patience(line), self.body.record_rest())).await;
             }
         }
-        attempt
     }
 
-    fn judge(&mut self, attempt: &Attempt<R>) -> Verdict {
-        attempt.verdict
+    fn discard(&mut self) {
+        self.last = None;
     }
 
     fn is_repeatable(&mut self) -> bool {
@@ -173,31 +200,31 @@ where
     }
 }
 
-impl<S, B> Exchange<'_, S, B> {
-    async fn read<R>(&mut self, response: Response<R>) -> Attempt<R>
-    where
-        R: Body<Data = Bytes> + Unpin,
-    {
-        let (head, body) = response.into_parts();
-        let mut body = ResponseBody::new(body);
+impl<S, B, R: Body<Data = Bytes> + Unpin> Exchange<S, B, R> {
+    /// Judges the latest response.
+    async fn read(&mut self, line: &Line, verdict: &mut Verdict) {
+        let Some(Ok(response)) = &mut self.last else { return };
+        let status = response.status();
         let patience =
-            if head.status.is_success() { SUCCESS_PATIENCE } else { self.failure_patience() };
+            || if status.is_success() { SUCCESS_PATIENCE } else { failure_patience(line) };
         // Peeking is boxed to keep its timer out of every healthy call's future.
-        let start = match self.provider.peek(self.head.uri.path(), head.status, &head.headers) {
+        let start = match self.provider.peek(self.head.uri.path(), status, response.headers()) {
             Peek::Nothing => Bytes::new(),
-            Peek::Body => Box::pin(body.peek(patience, |_| false)).await,
-            Peek::FirstEvent => Box::pin(body.peek(patience, has_first_event)).await,
+            Peek::Body => Box::pin(response.body_mut().peek(patience(), |_| false)).await,
+            Peek::FirstEvent => {
+                Box::pin(response.body_mut().peek(patience(), has_first_event)).await
+            }
         };
 
         let keyed = self.head.headers.contains_key(&IDEMPOTENCY_KEY);
-        let reply = Reply { status: head.status, headers: &head.headers, body: &start, keyed };
+        let reply = Reply { status, headers: response.headers(), body: &start, keyed };
         let reading = self.provider.read(&reply, SystemTime::now);
-        let mut verdict = reading.verdict;
+        *verdict = reading.verdict;
         verdict.wait = verdict.wait.or(reading.least_wait);
-        if verdict.class == Class::Success && body.is_broken() {
+        if verdict.class == Class::Success && response.body().is_broken() {
             verdict.class = Class::Transient;
         }
-        if let Some(inner) = head.extensions.get::<Outcome>() {
+        if let Some(inner) = response.extensions().get::<Outcome>() {
             // Another line further in owns the retries.
             verdict.may_have_run |= inner.may_have_run;
             self.is_in_doubt |= inner.is_unknown;
@@ -205,14 +232,20 @@ impl<S, B> Exchange<'_, S, B> {
         }
         // A reply that may be retried is kept through the wait, where a slot would block the retry.
         if matches!(verdict.class, Class::Success | Class::Permanent) {
-            body.occupy(|| self.line.occupy(self.lane));
+            response.body_mut().occupy(|| line.occupy(self.lane));
         }
-        Attempt { result: Ok(Response::from_parts(head, body)), verdict }
     }
 
-    fn sort<R: Body>(&self, error: BoxError) -> Attempt<R> {
+    fn sort(&mut self, error: BoxError) -> Verdict {
         let (kind, verdict) = transport::sort(&*error, &self.head.uri, self.body.upload_began());
-        Attempt::failed(kind, error, verdict)
+        self.last = Some(Err((kind, error)));
+        verdict
+    }
+
+    /// A final 4xx is the server's own word on what became of this attempt.
+    fn is_rejected(&self, verdict: &Verdict) -> bool {
+        verdict.class == Class::Permanent
+            && matches!(&self.last, Some(Ok(response)) if response.status().is_client_error())
     }
 
     fn is_repeatable_with(&self, body: Option<&[u8]>) -> bool {
@@ -236,29 +269,20 @@ impl<S, B> Exchange<'_, S, B> {
             && !self.is_repeatable_with(None)
     }
 
-    /// Well inside the attempt's own limit, which would turn a real reply into a timeout.
-    fn failure_patience(&self) -> Duration {
-        let settings = self.line.settings();
-        let limits = [settings.attempt_timeout, settings.deadline].into_iter().flatten();
-        limits.map(|limit| limit / 4).fold(FAILURE_PATIENCE, Duration::min)
-    }
-
-    fn finish<R: Body>(
-        self,
-        finished: Finished<Attempt<R>>,
-    ) -> Result<Response<ResponseBody<R>>, Error> {
-        let Finished { last, mut gave_up, attempts, waited } = finished;
+    #[inline]
+    fn finish(&mut self, finished: Finished) -> Result<Response<ResponseBody<R>>, Error> {
+        let Finished { mut gave_up, attempts, waited } = finished;
         let may_have_run = self.may_have_run || self.is_unanswered;
         if let Some(gave_up) = &mut gave_up {
             gave_up.may_have_run = may_have_run;
         }
         let is_unknown = gave_up.is_some() && (self.is_in_doubt || self.is_unanswered);
-        let generated_key = self.generated_key;
+        let generated_key = self.generated_key.take();
         let is_plain =
             attempts == 1 && waited.is_zero() && gave_up.is_none() && generated_key.is_none();
         let outcome =
             Outcome { attempts, waited, gave_up, may_have_run, is_unknown, generated_key };
-        match last.map(|attempt| attempt.result) {
+        match self.last.take() {
             Some(Ok(mut response)) => {
                 self.body.detach();
                 if !is_plain {

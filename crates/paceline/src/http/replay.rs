@@ -196,7 +196,7 @@ impl<B> Replay<B> {
     }
 
     /// Leaves the last attempt to finish its upload while the caller reads the response.
-    pub(super) fn detach(mut self) {
+    pub(super) fn detach(&mut self) {
         // When the transport is done with the body, dropping it is all there is to do.
         if let Some(shared) = self.0.take().filter(|shared| Arc::strong_count(shared) > 1) {
             let mut shared = lock(&shared);
