@@ -8,7 +8,7 @@ use std::task::Poll;
 use backon::{BlockingRetryable, Retryable};
 use paceline::Line;
 
-use crate::peers::{BACKOFF, Failed, Peers, limited_line};
+use crate::peers::{BACKOFF, Failed, LOW_RATE, Peers, limited_line, line_at};
 use crate::row::{Row, Work, awaiting, blocking, leak};
 
 #[inline]
@@ -57,6 +57,7 @@ async fn alone() -> Result<u64, Failed> {
 
 pub fn rows() -> Vec<Row> {
     let (line, limited, peers) = (leak(Line::default()), leak(limited_line()), leak(Peers::new()));
+    let (slow, slow_peers) = (leak(line_at(LOW_RATE)), leak(Peers::at(LOW_RATE)));
     let row = |name: &str, target, paceline: Work, peers: Work| Row {
         name: name.to_owned(),
         target,
@@ -112,6 +113,24 @@ pub fn rows() -> Vec<Row> {
             0.6,
             awaiting(async || limited.call(ready).await),
             awaiting(async || peers.call_limited(ready).await),
+        ),
+        row(
+            "call_blocking, low rate",
+            0.6,
+            blocking(|| slow.call_blocking(work)),
+            blocking(|| slow_peers.call_blocking_limited(work)),
+        ),
+        row(
+            "call, low rate and timeout",
+            0.6,
+            awaiting(async || slow.call(ready).await),
+            awaiting(async || slow_peers.call_limited(ready).await),
+        ),
+        row(
+            "call, low rate and armed timeout",
+            1.0,
+            awaiting(async || slow.call(yielding).await),
+            awaiting(async || slow_peers.call_limited(yielding).await),
         ),
         row(
             "call, rate and armed timeout",

@@ -13,11 +13,17 @@ use throttle_net::RetryBudget;
 
 /// Calls a second, and the burst: high enough that no call waits.
 const RATE: NonZeroU32 = NonZeroU32::new(1_000_000_000).unwrap();
+/// Too low for sends to be prepaid, so each reads the clock. The burst keeps them from waiting.
+pub const LOW_RATE: NonZeroU32 = NonZeroU32::new(1_000).unwrap();
 const ATTEMPT_TIMEOUT: Duration = Duration::from_secs(30);
 pub const BACKOFF: ExponentialBuilder = ExponentialBuilder::new().with_jitter();
 
 pub fn limited_line() -> Line {
-    let line = Line::builder().rate(Rate::per_second(RATE.get())).burst(RATE.get());
+    line_at(RATE)
+}
+
+pub fn line_at(rate: NonZeroU32) -> Line {
+    let line = Line::builder().rate(Rate::per_second(rate.get())).burst(RATE.get());
     line.attempt_timeout(ATTEMPT_TIMEOUT).build().unwrap()
 }
 
@@ -39,12 +45,16 @@ pub struct Peers {
 
 impl Peers {
     pub fn new() -> Self {
+        Self::at(RATE)
+    }
+
+    pub fn at(rate: NonZeroU32) -> Self {
         let policy =
             failure_policy::consecutive_failures(5, backoff::constant(Duration::from_secs(5)));
         Self {
             breaker: Config::new().failure_policy(policy).build(),
             budget: RetryBudget::new(0.2, 10),
-            limiter: RateLimiter::direct(Quota::per_second(RATE)),
+            limiter: RateLimiter::direct(Quota::per_second(rate).allow_burst(RATE)),
         }
     }
 

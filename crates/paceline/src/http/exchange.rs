@@ -116,6 +116,8 @@ fn new_key() -> HeaderValue {
         .expect("a UUID is ASCII")
 }
 
+type Answer<R> = Result<Response<ResponseBody<R>>, (ErrorKind, BoxError)>;
+
 struct Exchange<S, B, R: Body> {
     lane: u64,
     client: S,
@@ -125,7 +127,7 @@ struct Exchange<S, B, R: Body> {
     repeatable: Option<bool>,
     generated_key: Option<HeaderValue>,
     /// The latest attempt's result, unless nothing was sent or that attempt timed out.
-    last: Option<Result<Response<ResponseBody<R>>, (ErrorKind, BoxError)>>,
+    last: Option<Answer<R>>,
     /// The latest attempt was handed to the client and has no verdict, as after a timeout.
     is_unanswered: bool,
     /// Whether any attempt that has ended may have run.
