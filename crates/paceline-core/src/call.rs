@@ -9,7 +9,7 @@ use std::time::Duration;
 
 pub use self::pass::Pass;
 use crate::gave_up::Refusal;
-use crate::queue::Rank;
+use crate::queue::{Place, Rank};
 use crate::state::State;
 use crate::ticket::Ticket;
 use crate::{Clock, GaveUp, Line, Moment, Verdict};
@@ -101,7 +101,7 @@ enum Phase {
         until: Moment,
         needs_funds: bool,
     },
-    Queued(Rank),
+    Queued(Place),
     Over,
 }
 
@@ -117,7 +117,8 @@ struct History {
     /// The present sleep counts against `max_wait` only from this moment, or from `since`.
     free_until: Moment,
     may_have_run: bool,
-    setbacks: retrying::Setbacks,
+    /// Boxed, since most calls that wait have had none.
+    setbacks: Option<Box<retrying::Setbacks>>,
 }
 
 /// One call on a line. Dropping it at any point frees all that it holds.
@@ -136,6 +137,8 @@ struct Progress {
     /// Read only when an option counts from it.
     started: Moment,
     attempts: u32,
+    /// Sends of the same work by earlier calls, which count against `max_attempts`.
+    earlier_sends: u32,
     phase: Phase,
     history: Option<History>,
 }
@@ -150,8 +153,20 @@ impl<L: AsRef<Line> + Clock> Call<L> {
         options.attempt_timeout = options.attempt_timeout.or(settings.attempt_timeout);
         let is_timed = options.deadline.is_some() || options.max_elapsed.is_some();
         let started = if is_timed { line.now() } else { Moment::ZERO };
-        let progress = Progress { options, started, attempts: 0, phase: Phase::New, history: None };
+        let progress = Progress {
+            options,
+            started,
+            attempts: 0,
+            earlier_sends: 0,
+            phase: Phase::New,
+            history: None,
+        };
         Self { line, progress }
+    }
+
+    /// Counts against `max_attempts` the sends that earlier calls made of the same work.
+    pub fn count_earlier_sends(&mut self, sends: u32) {
+        self.progress.earlier_sends = sends;
     }
 
     /// The handle that the call was made with.
@@ -269,9 +284,8 @@ impl Progress {
             Phase::Passed => state.abandon(key, &Ticket::default()),
             Phase::Sent(ticket) => state.abandon(key, &ticket),
             Phase::Sleeping { rank, .. } => state.end_sleep(rank),
-            Phase::Queued(rank) => {
-                state.queue.leave(rank, &mut state.lanes, state.now);
-                if let Some(Ok(ticket)) = state.queue.collect(rank) {
+            Phase::Queued(place) => {
+                if let Some(Ok(ticket)) = state.queue.leave(place, &mut state.lanes, state.now) {
                     state.abandon(key, &ticket);
                 }
             }

@@ -1,6 +1,5 @@
 //! What a line knows about one key: its waiters, its pace and any wait that the server asked for.
 
-use std::collections::BTreeSet;
 use std::time::Duration;
 
 use fastrand::Rng;
@@ -8,7 +7,7 @@ use fastrand::Rng;
 use crate::breaker::Evidence;
 use crate::gate::Passed;
 use crate::pacing::Pacing;
-use crate::queue::{Filing, Rank};
+use crate::queue::{Filing, Group};
 use crate::state::Report;
 use crate::ticket::{Ticket, Traffic};
 use crate::{Class, Moment, Stall, StallCause};
@@ -29,7 +28,7 @@ struct Hold {
 
 #[derive(Debug, Default)]
 pub(crate) struct Lane {
-    pub waiting: BTreeSet<Rank>,
+    pub waiting: Group,
     pub filing: Filing,
     /// No waiter gives up before this, so a shorter hold need not wake any.
     pub first_give_up: Moment,

@@ -13,7 +13,7 @@ use crate::concurrency::{Concurrency, Load};
 use crate::gate::Passed;
 use crate::gave_up::Refusal;
 use crate::lanes::Lanes;
-use crate::queue::{Queue, Rank};
+use crate::queue::{PRIORITIES, Place, Queue, Rank};
 use crate::ticket::Ticket;
 use crate::{Class, Moment, Profile, Reason, Settings, Snapshot, Stall, StallCause, Verdict};
 
@@ -139,6 +139,7 @@ impl State {
 
     pub fn new_rank(&mut self, priority: u8, queued_from_start: bool) -> Rank {
         self.arrivals += 1;
+        let priority = priority.min(PRIORITIES as u8 - 1);
         Rank { priority, queued_from_start, arrival: self.arrivals }
     }
 
@@ -191,22 +192,22 @@ impl State {
     }
 
     /// Answers every waiter that can be answered, and arranges to be called when the next can.
-    pub fn dispatch(&mut self, ceiling: &Ceiling, polling: Option<Rank>) {
+    pub fn dispatch(&mut self, ceiling: &Ceiling, polling: Option<Place>) {
         let now = self.now;
         let mut due = Moment::NEVER;
-        while let Some(rank) = self.queue.first_unfunded() {
+        while let Some(place) = self.queue.first_unfunded() {
             if let Err(funded) = self.fund_retry() {
                 due = funded;
                 break;
             }
-            self.queue.fund(rank, &mut self.lanes, now);
+            self.queue.fund(place, &mut self.lanes, now);
         }
-        while let Some((rank, key, cost)) = self.queue.next_ready(&mut self.lanes, now) {
+        while let Some((place, key, cost)) = self.queue.next_ready(&mut self.lanes, now) {
             if self.is_closed {
                 break;
             }
             match self.try_send(key, cost, ceiling) {
-                Ok(ticket) => self.queue.answer(rank, Ok(ticket), &mut self.lanes, now),
+                Ok(ticket) => self.queue.answer(place, Ok(ticket), &mut self.lanes, now),
                 Err(ready) => {
                     due = due.min(ready);
                     break;
@@ -214,8 +215,8 @@ impl State {
             }
         }
         if let Some(refusal) = self.blanket_refusal() {
-            while let Some(rank) = self.queue.least_urgent() {
-                self.queue.answer(rank, Err(refusal), &mut self.lanes, now);
+            while let Some(place) = self.queue.least_urgent() {
+                self.queue.answer(place, Err(refusal), &mut self.lanes, now);
             }
         }
         self.queue.set_alarm(due.min(self.queue.next_lane_due()), polling, now);

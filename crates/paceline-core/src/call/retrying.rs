@@ -35,6 +35,10 @@ pub(super) struct Setbacks {
 }
 
 impl Progress {
+    fn setbacks(&mut self) -> &mut Setbacks {
+        self.history().setbacks.get_or_insert_default()
+    }
+
     pub(super) fn report(&mut self, line: &Line, now: Moment, verdict: &Verdict) -> Next {
         let ticket = match self.phase {
             Phase::Passed => Ticket::default(),
@@ -43,8 +47,12 @@ impl Progress {
         };
         self.history().may_have_run |= verdict.may_have_run;
         // Before the lock is taken, since the delays may be the user's code.
-        let (settings, delays) = (&line.settings, &mut self.history().setbacks.delays);
-        let backoff = verdict.class.is_failure().then(|| settings.backoff.next(delays)).flatten();
+        let settings = &line.settings;
+        let backoff = verdict
+            .class
+            .is_failure()
+            .then(|| settings.backoff.next(&mut self.setbacks().delays))
+            .flatten();
         line.update(&now, |state| match self.decide(settings, state, &ticket, verdict, backoff) {
             Ok(next) => next,
             Err(refusal) => Next::Stop(self.give_up(state, refusal)),
@@ -89,8 +97,10 @@ impl Progress {
             },
         };
         let is_spent = match settings.max_attempts {
-            Some(most) => self.attempts >= most && most != u32::MAX,
-            None => self.history().setbacks.attempts_spent >= settings.most_failures(),
+            Some(most) => {
+                self.attempts.saturating_add(self.earlier_sends) >= most && most != u32::MAX
+            }
+            None => self.setbacks().attempts_spent >= settings.most_failures(),
         };
         if is_spent {
             return stop(Reason::Attempts);
@@ -129,7 +139,10 @@ impl Progress {
     /// Records a setback, and tells whether it speaks of the server or only of this call.
     fn weigh(&mut self, state: &mut State, ticket: &Ticket, class: Class) -> Evidence {
         let key = self.options.key;
-        let setbacks = &mut self.history().setbacks;
+        if class != Class::RateLimited && !class.is_failure() {
+            return Evidence::NewCall;
+        }
+        let setbacks = self.setbacks();
         if class == Class::RateLimited {
             let others_pass = state.lanes.get(key).newest_success > setbacks.last_refused;
             setbacks.refusals = setbacks.refusals.saturating_add(1);
@@ -138,7 +151,7 @@ impl Progress {
             if others_pass && setbacks.refusals_while_others_pass > REFUSALS_TO_SINGLE_OUT {
                 return Evidence::None;
             }
-        } else if class.is_failure() && setbacks.failures > 0 {
+        } else if setbacks.failures > 0 {
             let others_pass = state.newest_success > setbacks.first_failed_after;
             return if others_pass { Evidence::None } else { Evidence::SameCall };
         }
@@ -153,7 +166,7 @@ impl Progress {
         evidence: Evidence,
     ) -> Duration {
         let (key, cost) = (self.options.key, self.options.cost);
-        let setbacks = &self.history().setbacks;
+        let setbacks = self.setbacks();
         if evidence == Evidence::None {
             let retry = setbacks.refusals_while_others_pass - REFUSALS_TO_SINGLE_OUT;
             return settings.backoff.after_refusal(retry, &mut state.rng);
@@ -176,7 +189,7 @@ impl Progress {
     ) -> Duration {
         let (now, priority) = (state.now, self.options.priority);
         let history = self.history();
-        let setbacks = &mut history.setbacks;
+        let setbacks = history.setbacks.get_or_insert_default();
         let is_first = setbacks.failures == 0;
         let others_pass = state.newest_success > setbacks.last_failed_after;
         if is_first {
@@ -206,7 +219,7 @@ impl Progress {
         sleep = sleep.max(settings.backoff.floor);
         if ticket.is_probe {
             // To the back, so that the next probe is a different call.
-            let last = state.queue.least_urgent().map_or(priority, |rank| rank.priority);
+            let last = state.queue.last_priority().unwrap_or(priority);
             history.rank = Some(state.new_rank(priority.max(last), true));
         }
         sleep

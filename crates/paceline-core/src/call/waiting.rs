@@ -4,7 +4,7 @@ use std::task::Waker;
 
 use super::{Phase, Progress, Step};
 use crate::gave_up::Refusal;
-use crate::queue::{Filing, Rank, Waiter};
+use crate::queue::{Filing, Place, Waiter};
 use crate::settings::DEFAULT_FAILURES;
 use crate::state::State;
 use crate::ticket::Ticket;
@@ -34,7 +34,7 @@ impl Progress {
                 self.end_wait(state, free_until);
                 needs_funds && !self.is_lone_marathon(&line.settings, state)
             }
-            Phase::Queued(rank) => return self.stay(line, state, rank, waker),
+            Phase::Queued(place) => return self.stay(line, state, place, waker),
             Phase::Passed | Phase::Sent(_) | Phase::Over => panic!("the call is not due a turn"),
         };
         self.join(line, state, needs_funds, waker)
@@ -80,13 +80,13 @@ impl Progress {
             return Ok(self.send(state, ticket));
         }
         let waiter = Waiter { key, cost, waker: waker.clone() };
-        match funded {
+        let place = match funded {
             Ok(()) => state.queue.join(rank, waiter, &mut state.lanes, now),
             Err(_) => state.queue.join_unfunded(rank, waiter),
-        }
-        state.queue.appoint(rank);
-        self.phase = Phase::Queued(rank);
-        self.stay(line, state, rank, waker)
+        };
+        state.queue.appoint(place);
+        self.phase = Phase::Queued(place);
+        self.stay(line, state, place, waker)
     }
 
     fn check_admissible(&self, settings: &Settings, state: &mut State) -> Result<(), Refusal> {
@@ -113,19 +113,19 @@ impl Progress {
         &mut self,
         line: &Line,
         state: &mut State,
-        rank: Rank,
+        place: Place,
         waker: &Waker,
     ) -> Result<Step, Refusal> {
         let (settings, now) = (&line.settings, state.now);
-        state.dispatch(&line.ceiling, Some(rank));
+        state.dispatch(&line.ceiling, Some(place));
         if state.queue.len() > settings.max_queue as usize
             && let Some(last) = state.queue.least_urgent()
         {
             state.queue.answer(last, Err(Reason::QueueFull.into()), &mut state.lanes, now);
-            state.dispatch(&line.ceiling, Some(rank));
+            state.dispatch(&line.ceiling, Some(place));
         }
         let charged_from = self.charged_from(settings, state);
-        if let Some(answer) = state.queue.collect(rank) {
+        if let Some(answer) = state.queue.collect(place, &mut state.lanes, now) {
             self.end_wait(state, charged_from);
             let ticket = answer?;
             let is_late = now > self.send_by() && now > self.history().since;
@@ -146,10 +146,10 @@ impl Progress {
         let ready = held_until.unwrap_or(lane.due_at(self.options.cost));
         // Only the reply to some other attempt could bring a pace or a quota forward.
         let is_certain = held_until.is_some()
-            || (lane.traffic.in_flight == 0 && lane.waiting.first() == Some(&rank));
+            || (lane.traffic.in_flight == 0 && state.queue.first_in(lane) == Some(place));
         if now >= give_up_at || (is_certain && ready > give_up_at) {
             let ready = ready.max(state.breaker.next_probe().unwrap_or_default());
-            state.queue.leave(rank, &mut state.lanes, now);
+            state.queue.leave(place, &mut state.lanes, now);
             state.dispatch(&line.ceiling, None);
             self.end_wait(state, charged_from);
             return Err(Refusal {
@@ -158,7 +158,7 @@ impl Progress {
             });
         }
         lane.first_give_up = lane.first_give_up.min(give_up_at);
-        let resume_at = state.queue.keep_waiting(rank, waker).unwrap_or(Moment::NEVER);
+        let resume_at = state.queue.keep_waiting(place, waker).unwrap_or(Moment::NEVER);
         Ok(Step::Wait { resume_at, give_up_at })
     }
 
