@@ -11,7 +11,7 @@ use std::thread::{self, Thread};
 use std::time::Duration;
 
 use paceline_core::{Call, CallOptions, Clock, GaveUp, Moment, Next, Step, Verdict};
-use tokio::time::Sleep;
+use tokio::time::{Instant, Sleep};
 
 use crate::line::Shared;
 use crate::{Line, Retry};
@@ -91,6 +91,11 @@ impl<L: Deref<Target = Shared>> Attempts<L> {
         Self { call: Call::new(Handle(line), options), name, timer: None }
     }
 
+    /// Counts against `max_attempts` the sends that earlier calls made of the same work.
+    pub fn count_earlier_sends(&mut self, sends: u32) {
+        self.call.count_earlier_sends(sends);
+    }
+
     #[inline]
     pub fn count(&self) -> u32 {
         self.call.attempts()
@@ -108,19 +113,14 @@ impl<L: Deref<Target = Shared>> Attempts<L> {
             return Ok(attempt);
         }
         let mut timer = pin!(None);
-        poll_fn(|cx| self.poll_wait(cx, timer.as_mut())).await
+        poll_fn(|cx| self.poll_wait(cx, |until, cx| poll_until(timer.as_mut(), until, cx))).await
     }
 
     #[inline(always)]
     pub fn poll_turn(&mut self, cx: &mut Context<'_>) -> Poll<Result<Attempt, GaveUp>> {
         match self.try_turn() {
             Some(attempt) => Poll::Ready(Ok(attempt)),
-            None => {
-                let mut timer = self.timer.take().unwrap_or_else(|| Box::pin(None));
-                let turn = self.poll_wait(cx, timer.as_mut());
-                self.timer = turn.is_pending().then_some(timer);
-                turn
-            }
+            None => self.poll_with_own_timer(cx),
         }
     }
 
@@ -183,10 +183,21 @@ impl<L: Deref<Target = Shared>> Attempts<L> {
     }
 
     #[cold]
+    fn poll_with_own_timer(&mut self, cx: &mut Context<'_>) -> Poll<Result<Attempt, GaveUp>> {
+        let mut timer = self.timer.take();
+        let turn = self.poll_wait(cx, |until, cx| {
+            poll_until(timer.get_or_insert_with(|| Box::pin(None)).as_mut(), until, cx)
+        });
+        self.timer = timer.filter(|_| turn.is_pending());
+        turn
+    }
+
+    /// Calls `sleep` only if the wait has an end in time.
+    #[cold]
     fn poll_wait(
         &mut self,
         cx: &mut Context<'_>,
-        mut timer: Pin<&mut Option<Sleep>>,
+        mut sleep: impl FnMut(Instant, &mut Context<'_>) -> Poll<()>,
     ) -> Poll<Result<Attempt, GaveUp>> {
         loop {
             let until = match self.step(cx.waker()) {
@@ -194,10 +205,7 @@ impl<L: Deref<Target = Shared>> Attempts<L> {
                 Err(until) => self.line().clock.instant(until),
             };
             let Some(until) = until else { return Poll::Pending };
-            if timer.as_ref().as_pin_ref().is_none_or(|timer| timer.deadline() != until) {
-                timer.set(Some(tokio::time::sleep_until(until)));
-            }
-            std::task::ready!(timer.as_mut().as_pin_mut().expect("it was just set").poll(cx));
+            std::task::ready!(sleep(until, cx));
         }
     }
 
@@ -219,6 +227,17 @@ impl<L: Deref<Target = Shared>> Attempts<L> {
             }
         }
     }
+}
+
+fn poll_until(
+    mut timer: Pin<&mut Option<Sleep>>,
+    until: Instant,
+    cx: &mut Context<'_>,
+) -> Poll<()> {
+    if timer.as_ref().as_pin_ref().is_none_or(|timer| timer.deadline() != until) {
+        timer.set(Some(tokio::time::sleep_until(until)));
+    }
+    timer.as_pin_mut().expect("it was just set").poll(cx)
 }
 
 struct Unpark(Thread);

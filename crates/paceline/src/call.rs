@@ -165,6 +165,14 @@ impl<'a, J> CallBuilder<'a, J> {
         self
     }
 
+    /// No attempt starts later than this after the call began, and none is cut short. The line's
+    /// limit on attempts, by default 5 failures, still holds.
+    #[inline]
+    pub fn max_elapsed(mut self, max_elapsed: Duration) -> Self {
+        self.options.max_elapsed = Some(max_elapsed);
+        self
+    }
+
     /// The longest that one attempt may take.
     #[inline]
     pub fn attempt_timeout(mut self, timeout: Duration) -> Self {

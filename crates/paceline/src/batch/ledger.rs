@@ -17,10 +17,11 @@ pub(super) struct Ledger<T, E> {
     /// The first item that has not been in a chunk.
     fresh: usize,
     has_failed: bool,
+    max_attempts: Option<u32>,
 }
 
 impl<T, E> Ledger<T, E> {
-    pub fn new(items: usize, plan: Plan) -> Self {
+    pub fn new(items: usize, plan: Plan, max_attempts: Option<u32>) -> Self {
         let unsent = || ItemError {
             cause: Cause::NotSent,
             reason: None,
@@ -29,7 +30,15 @@ impl<T, E> Ledger<T, E> {
             retry_after: None,
         };
         let results = (0..items).map(|_| Err(unsent())).collect();
-        Self { plan, results, chunk: Vec::new(), parts: Vec::new(), fresh: 0, has_failed: false }
+        Self {
+            plan,
+            results,
+            chunk: Vec::new(),
+            parts: Vec::new(),
+            fresh: 0,
+            has_failed: false,
+            max_attempts,
+        }
     }
 
     /// Fills the chunk if it is empty. False once the batch is over.
@@ -63,6 +72,17 @@ impl<T, E> Ledger<T, E> {
         self.parts.extend(rest.chunks(size).rev().map(<[usize]>::to_vec));
     }
 
+    /// How often the chunk's items have been sent. They have always gone together.
+    pub fn sends(&self) -> u32 {
+        let first = self.chunk.first().and_then(|&item| self.results[item].as_ref().err());
+        first.map_or(0, |error| error.attempts)
+    }
+
+    /// Whether the item ended for want of attempts.
+    pub fn is_spent(&self, item: usize) -> bool {
+        self.results[item].as_ref().is_err_and(|error| error.reason == Some(Reason::Attempts))
+    }
+
     pub fn succeed(&mut self, item: usize, value: T) {
         self.results[item] = Ok(value);
     }
@@ -78,6 +98,8 @@ impl<T, E> Ledger<T, E> {
             error.reason = Some(Reason::Permanent);
         } else if verdict.is_final || (verdict.may_have_run && !self.plan.is_repeatable) {
             error.reason = Some(Reason::NotRepeatable);
+        } else if self.max_attempts.is_some_and(|most| error.attempts >= most) {
+            error.reason = Some(Reason::Attempts);
         }
         self.has_failed |= error.reason.is_some();
         error.reason.is_none()

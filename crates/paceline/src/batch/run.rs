@@ -24,6 +24,8 @@ pub(super) struct Run<'a, I, T, E> {
     /// The call that carries the present chunk. It lasts until some item succeeds.
     attempts: Option<Attempts<&'a Shared>>,
     deadline: Option<Moment>,
+    /// When the items of the present chunk first asked for a turn.
+    chunk_began: Moment,
     /// Whether the line has heard of throttling in the present chunk.
     has_slowed_line: bool,
 }
@@ -33,22 +35,49 @@ impl<'a, I: Clone, T, E> Run<'a, I, T, E> {
         let Batch { call, items, plan } = batch;
         let deadline = call.options.deadline.or(call.line.settings().deadline);
         let deadline = deadline.map(|deadline| call.line.shared.now() + deadline);
-        let ledger = Ledger::new(items.len(), plan);
-        Self { call, items, ledger, attempts: None, deadline, has_slowed_line: false }
+        let ledger = Ledger::new(items.len(), plan, call.line.settings().max_attempts);
+        Self {
+            call,
+            items,
+            ledger,
+            attempts: None,
+            deadline,
+            chunk_began: Moment::ZERO,
+            has_slowed_line: false,
+        }
     }
 
     /// The call whose turn the next request must wait for, unless the batch is over.
     pub fn next_request(&mut self) -> Option<&mut Attempts<&'a Shared>> {
-        if self.ledger.chunk.is_empty() {
-            (self.attempts, self.has_slowed_line) = (None, false);
+        loop {
+            if self.ledger.chunk.is_empty() {
+                (self.attempts, self.has_slowed_line) = (None, false);
+            }
+            if !self.ledger.advance() {
+                return None;
+            }
+            self.attempts = self.attempts.take().or_else(|| self.begin_call());
+            if self.attempts.is_some() {
+                return self.attempts.as_mut();
+            }
+            self.ledger.abandon(Some(Reason::MaxElapsed), None);
         }
-        self.ledger.advance().then(|| {
-            self.attempts.get_or_insert_with(|| {
-                let (line, mut options) = (self.call.line, self.call.options);
-                options.deadline = self.deadline.map(|deadline| deadline - line.shared.now());
-                line.attempts(self.call.name, options)
-            })
-        })
+    }
+
+    /// A call with what is left of the chunk's limits, unless `max_elapsed` has passed.
+    fn begin_call(&mut self) -> Option<Attempts<&'a Shared>> {
+        let (line, mut options) = (self.call.line, self.call.options);
+        let (now, sends) = (line.shared.now(), self.ledger.sends());
+        if sends == 0 {
+            self.chunk_began = now;
+        }
+        options.deadline = self.deadline.map(|deadline| deadline - now);
+        if let Some(within) = options.max_elapsed.or(line.settings().max_elapsed) {
+            options.max_elapsed = Some(within.checked_sub(now - self.chunk_began)?);
+        }
+        let mut attempts = line.attempts(self.call.name, options);
+        attempts.count_earlier_sends(sends);
+        Some(attempts)
     }
 
     pub fn items(&self) -> Vec<I> {
@@ -94,14 +123,15 @@ impl<'a, I: Clone, T, E> Run<'a, I, T, E> {
 
     fn halve(&mut self, cause: impl Fn() -> Cause<E>) {
         self.fail_chunk(cause, &Verdict::new(Class::Transient).never_ran());
-        self.ledger.split(self.ledger.chunk.len().div_ceil(2));
+        self.ledger.split(self.ledger.chunk.len().div_ceil(2).max(1));
         // A dropped call counts neither for the server nor against it.
         self.attempts = None;
     }
 
     fn fail_request(&mut self, cause: impl Fn() -> Cause<E>, verdict: Verdict) {
+        let sent = self.ledger.chunk.clone();
         self.fail_chunk(cause, &verdict);
-        self.report_setback(verdict);
+        self.report_setback(verdict, &sent);
     }
 
     fn fail_chunk(&mut self, cause: impl Fn() -> Cause<E>, verdict: &Verdict) {
@@ -112,7 +142,8 @@ impl<'a, I: Clone, T, E> Run<'a, I, T, E> {
 
     fn settle_items(&mut self, results: Vec<Result<T, Failure<E>>>) {
         let (mut has_progressed, mut setback) = (false, None);
-        for (item, result) in mem::take(&mut self.ledger.chunk).into_iter().zip(results) {
+        let sent = mem::take(&mut self.ledger.chunk);
+        for (&item, result) in sent.iter().zip(results) {
             match result {
                 Ok(value) => {
                     self.ledger.succeed(item, value);
@@ -130,7 +161,7 @@ impl<'a, I: Clone, T, E> Run<'a, I, T, E> {
             self.ledger.abandon(None, None);
         }
         match setback {
-            Some(verdict) if !has_progressed => self.report_setback(verdict),
+            Some(verdict) if !has_progressed => self.report_setback(verdict, &sent),
             _ => self.report_progress(setback),
         }
         if self.ledger.plan.on_failure == OnFailure::ResendSingly {
@@ -139,8 +170,10 @@ impl<'a, I: Clone, T, E> Run<'a, I, T, E> {
     }
 
     /// No item succeeded, so the request is an ordinary failed attempt.
-    fn report_setback(&mut self, mut verdict: Verdict) {
-        verdict.is_final = self.ledger.chunk.is_empty();
+    fn report_setback(&mut self, mut verdict: Verdict, sent: &[usize]) {
+        // The line counts the sends too, and must be left to give that reason to the hooks.
+        let is_spent = sent.iter().any(|&item| self.ledger.is_spent(item));
+        verdict.is_final = self.ledger.chunk.is_empty() && !is_spent;
         if let Some(Settled::GaveUp(gave_up)) = self.report(&verdict) {
             self.give_up(&gave_up);
         }
@@ -159,9 +192,6 @@ impl<'a, I: Clone, T, E> Run<'a, I, T, E> {
         }
         self.report(&verdict);
         self.attempts = None;
-        if self.call.line.settings().max_attempts == Some(1) {
-            self.ledger.abandon(Some(Reason::Attempts), None);
-        }
     }
 
     fn report(&mut self, verdict: &Verdict) -> Option<Settled> {

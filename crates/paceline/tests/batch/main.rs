@@ -129,9 +129,9 @@ async fn the_longest_wait_is_obeyed() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn steady_progress_spends_neither_attempts_nor_budget_nor_breaker() {
+async fn steady_progress_spends_neither_default_attempts_nor_budget_nor_breaker() {
     for class in [Class::RateLimited, Class::Overloaded, Class::Transient] {
-        let line = Line::builder().seed(1).max_attempts(2).build().unwrap();
+        let line = line();
         let (results, sent) = send(line.batch(0..600).chunk_size(20).repeatable(), |_, items| {
             Ok(items.iter().map(|&i| if i == items[0] { Ok(i) } else { fail(class) }).collect())
         })
@@ -192,4 +192,33 @@ async fn throttled_items_slow_the_line_for_other_callers_even_without_a_wait() {
         line.call(|| ready(Ok::<_, ()>(()))).await.unwrap();
     }
     assert!(start.elapsed() > Duration::ZERO);
+}
+
+fn only_the_first_passes(_: usize, items: &[usize]) -> Reply {
+    let unsent = Verdict::new(Class::Transient).never_ran();
+    Ok(items.iter().map(|&i| if i == items[0] { Ok(i) } else { fail(unsent) }).collect())
+}
+
+#[tokio::test(start_paused = true)]
+async fn max_attempts_counts_every_send_of_an_item() {
+    let line = Line::builder().max_attempts(3).build().unwrap();
+    let (results, sent) = send(line.batch(0..9), only_the_first_passes).await;
+    assert_eq!(sent.len(), 3);
+    for error in results[3..].iter().map(|result| result.as_ref().unwrap_err()) {
+        assert_eq!((error.attempts, error.reason), (3, Some(Reason::Attempts)));
+    }
+    let (_, sent) = send(line.batch(0..64), |_, _| Err(Failure::too_large("no"))).await;
+    assert_eq!(sent.iter().filter(|items| items.contains(&0)).count(), 3);
+}
+
+#[tokio::test(start_paused = true)]
+async fn other_items_successes_do_not_extend_max_elapsed() {
+    let line = line();
+    let batch = line.with().max_elapsed(SECOND * 5).batch(0..9);
+    let sending = batch.send(|items| async move {
+        tokio::time::sleep(SECOND * 2).await;
+        only_the_first_passes(0, &items)
+    });
+    let error = sending.await.pop().unwrap().unwrap_err();
+    assert_eq!((error.attempts, error.reason), (3, Some(Reason::MaxElapsed)));
 }
