@@ -25,6 +25,7 @@ pub fn retry(options: TokenStream, item: TokenStream) -> Result<TokenStream> {
         .map(|name| Ident::new(&format!("__paceline_{name}"), Span::mixed_site()));
     let begin = begin(&options, &function.sig.ident, &exclusive, [&returns, &call], at_return_type);
     let checked = quote_spanned!(at_return_type=> ::paceline::expansion::a_result(#returns));
+    let (is_alone, texts) = (is_alone(&options), texts(&options));
     let when = options.when.map_or_else(|| quote!(|_| true), Expr::into_token_stream);
     let body = std::mem::take(&mut function.block.stmts);
     // Never taken. It ties `returns` to what the enclosing function or block returns, even where
@@ -34,19 +35,34 @@ pub fn retry(options: TokenStream, item: TokenStream) -> Result<TokenStream> {
             return #result;
         }
     };
-    let (turn, run) = if is_async {
-        let run =
-            quote!(::paceline::expansion::run(#attempt, async { #tie #before #(#body)* }).await);
-        (quote!(#call.turn().await), run)
+    let body = if is_async {
+        quote!(async { #tie #before #(#body)* })
     } else {
-        (quote!(#call.turn_blocking()), quote!(#returns.run(#attempt, || { #before #(#body)* })))
+        quote!(#returns.run(|| { #before #(#body)* }))
     };
-    let attempts = quote! {
-        let #returns = ::paceline::expansion::Returns::unknown();
-        #tie
-        let #returns = #checked;
-        #begin
-        loop {
+    let round = if is_alone {
+        let (run, wait) = if is_async {
+            (quote!(#body.await), quote!(#call.wait().await))
+        } else {
+            (body, quote!(#call.wait_blocking()))
+        };
+        // The block ends before the wait, so that the error need not be `Send`.
+        quote! {
+            {
+                let #result = #run;
+                if !#call.retries(&#result, #when, #texts) {
+                    return #result;
+                }
+            }
+            #wait;
+        }
+    } else {
+        let (turn, run) = if is_async {
+            (quote!(#call.turn().await), quote!(::paceline::expansion::run(#attempt, #body).await))
+        } else {
+            (quote!(#call.turn_blocking()), quote!(::core::option::Option::Some(#body)))
+        };
+        quote! {
             let #attempt = match #turn {
                 ::core::result::Result::Ok(#attempt) => #attempt,
                 ::core::result::Result::Err(#result) => return ::core::result::Result::Err(#result),
@@ -56,6 +72,13 @@ pub fn retry(options: TokenStream, item: TokenStream) -> Result<TokenStream> {
                 return #result;
             }
         }
+    };
+    let attempts = quote! {
+        let #returns = ::paceline::expansion::Returns::unknown();
+        #tie
+        let #returns = #checked;
+        #begin
+        loop { #round }
     };
     function.block.stmts = vec![Stmt::Expr(Expr::Verbatim(attempts), None)];
     Ok(function.into_token_stream())
@@ -110,19 +133,42 @@ fn begin(
                 ::paceline::expansion::on_line(#returns, #line.with().name(#name) #per_call, #convert);
         };
     }
+    if is_alone(options) {
+        return quote!(let mut #call = ::paceline::expansion::Alone::new(#returns, #name););
+    }
+    let (texts, settings) = (texts(options), &options.settings);
+    let (convert, timeout) =
+        match settings.deadline.into_iter().chain(settings.attempt_timeout).min() {
+            Some(timeout) => {
+                let (secs, nanos) = (timeout.as_secs(), timeout.subsec_nanos());
+                let timeout = quote!(::core::time::Duration::new(#secs, #nanos));
+                (convert, quote!(::core::option::Option::Some(#timeout)))
+            }
+            None => (
+                quote!(::paceline::expansion::never_converted),
+                quote!(::core::option::Option::None),
+            ),
+        };
+    let counts_from_start = settings.deadline.or(settings.max_elapsed).is_some();
+    quote! {
+        let mut #call =
+            ::paceline::expansion::timed(#returns, #name, #texts, #convert, #timeout, #counts_from_start);
+    }
+}
+
+/// Whether the function has neither a line nor a limit on time.
+fn is_alone(options: &Options) -> bool {
+    let settings = &options.settings;
+    options.line.is_none()
+        && settings.deadline.or(settings.attempt_timeout).or(settings.max_elapsed).is_none()
+}
+
+fn texts(options: &Options) -> TokenStream {
     let texts = options.texts.iter().map(|(key, text)| {
         let key = key.to_string();
         quote!((#key, #text))
     });
-    let (texts, settings) = (quote!(&[#(#texts),*]), &options.settings);
-    if settings.deadline.or(settings.attempt_timeout).is_some() {
-        return quote!(let mut #call = ::paceline::expansion::timed(#returns, #name, #texts, #convert););
-    }
-    if settings.max_elapsed.is_some() {
-        let convert = quote!(::paceline::expansion::never_converted);
-        return quote!(let mut #call = ::paceline::expansion::timed(#returns, #name, #texts, #convert););
-    }
-    quote!(let mut #call = ::paceline::expansion::Alone::new(#returns, #name, #texts);)
+    quote!(&[#(#texts),*])
 }
 
 fn mentions(tokens: TokenStream, names: &[Ident]) -> bool {

@@ -4,9 +4,11 @@ use std::future::poll_fn;
 use std::marker::PhantomData;
 use std::ops::Deref;
 use std::sync::Arc;
-use std::task::{Poll, ready};
+use std::task::{Context, Poll};
+use std::time::Duration;
 
 use paceline_core::{CallOptions, Class, GaveUp, Settings};
+use tokio::time::Instant;
 
 use crate::attempts::{Attempts, Pass, Settled};
 use crate::line::Shared;
@@ -39,8 +41,8 @@ impl<R> Returns<R> {
 
     /// Makes a blocking attempt, which cannot time out.
     #[inline]
-    pub fn run(self, _: Attempt, body: impl FnOnce() -> R) -> Option<R> {
-        Some(body())
+    pub fn run(self, body: impl FnOnce() -> R) -> R {
+        body()
     }
 }
 
@@ -118,7 +120,7 @@ pub fn afresh<T: Afresh>(argument: &T) -> T {
 }
 
 /// A call that its line can refuse or cut short, so that it may have no error of its own.
-pub struct Refusable<L: Deref<Target = Shared>, T, E> {
+struct Refusable<L: Deref<Target = Shared>, T, E> {
     attempts: Attempts<L>,
     last: Option<E>,
     convert: fn(GaveUp) -> E,
@@ -147,10 +149,7 @@ impl<'a, T, E> OnLine<'a, T, E> {
     pub fn turn(&mut self) -> impl Future<Output = Result<Attempt, E>> {
         poll_fn(|cx| match self.first() {
             Some(attempt) => Poll::Ready(Ok(attempt)),
-            None => {
-                let rest = self.rest();
-                rest.attempts.poll_turn(cx).map_err(|gave_up| rest.error(gave_up))
-            }
+            None => self.rest().poll_turn(cx),
         })
     }
 
@@ -195,25 +194,90 @@ impl<'a, T, E> OnLine<'a, T, E> {
                 Some(pass) => Attempts::after(pass, name, options),
                 None => line.attempts(name, options),
             };
-            let (convert, _returns) = (self.convert, Returns::unknown());
-            Box::new(Refusable { attempts, last: None, convert, _returns })
+            Box::new(Refusable::new(attempts, self.convert))
         })
     }
 }
 
-pub fn timed<T, E>(
-    _returns: Returns<Result<T, E>>,
+/// A call that shares nothing and has a limit on time. It has no line until it fails.
+pub struct Timed<T, E> {
     name: &'static str,
     texts: Texts,
     convert: fn(GaveUp) -> E,
-) -> Refusable<Arc<Shared>, T, E> {
-    Refusable { attempts: on_own_line(name, texts), last: None, convert, _returns }
+    first_timeout: Option<Duration>,
+    /// Read only if a limit counts from it.
+    started: Option<Instant>,
+    rest: Option<Box<Refusable<Arc<Shared>, T, E>>>,
+}
+
+#[inline]
+pub fn timed<T, E>(
+    _: Returns<Result<T, E>>,
+    name: &'static str,
+    texts: Texts,
+    convert: fn(GaveUp) -> E,
+    first_timeout: Option<Duration>,
+    counts_from_start: bool,
+) -> Timed<T, E> {
+    let started = counts_from_start.then(Instant::now);
+    Timed { name, texts, convert, first_timeout, started, rest: None }
+}
+
+impl<T, E> Timed<T, E> {
+    #[inline]
+    pub fn turn(&mut self) -> impl Future<Output = Result<Attempt, E>> {
+        poll_fn(|cx| match &mut self.rest {
+            Some(rest) => rest.poll_turn(cx),
+            None => Poll::Ready(Ok(Attempt { number: 1, timeout: self.first_timeout })),
+        })
+    }
+
+    #[inline]
+    pub fn turn_blocking(&mut self) -> Result<Attempt, E> {
+        match &mut self.rest {
+            Some(rest) => rest.turn_blocking(),
+            None => Ok(Attempt { number: 1, timeout: self.first_timeout }),
+        }
+    }
+
+    /// The call's result, if this attempt was its last.
+    #[inline]
+    pub fn settle(
+        &mut self,
+        result: Option<Result<T, E>>,
+        when: impl FnOnce(&E) -> bool,
+    ) -> Option<Result<T, E>> {
+        if matches!(result, Some(Ok(_))) {
+            return result;
+        }
+        let convert = self.convert;
+        match self.rest() {
+            Ok(rest) => rest.settle(result, when),
+            Err(gave_up) => result.or_else(|| Some(Err(convert(gave_up)))),
+        }
+    }
+
+    #[cold]
+    fn rest(&mut self) -> Result<&mut Refusable<Arc<Shared>, T, E>, GaveUp> {
+        let rest = match self.rest.take() {
+            Some(rest) => rest,
+            None => {
+                let attempts = on_own_line(self.name, self.texts, self.started)?;
+                Box::new(Refusable::new(attempts, self.convert))
+            }
+        };
+        Ok(self.rest.insert(rest))
+    }
 }
 
 impl<L: Deref<Target = Shared>, T, E> Refusable<L, T, E> {
+    fn new(attempts: Attempts<L>, convert: fn(GaveUp) -> E) -> Self {
+        Self { attempts, last: None, convert, _returns: Returns::unknown() }
+    }
+
     #[inline]
-    pub fn turn(&mut self) -> impl Future<Output = Result<Attempt, E>> {
-        poll_fn(|cx| self.attempts.poll_turn(cx).map_err(|gave_up| self.error(gave_up)))
+    fn poll_turn(&mut self, cx: &mut Context<'_>) -> Poll<Result<Attempt, E>> {
+        self.attempts.poll_turn(cx).map_err(|gave_up| self.error(gave_up))
     }
 
     #[inline]
@@ -252,63 +316,52 @@ impl<L: Deref<Target = Shared>, T, E> Refusable<L, T, E> {
 /// A call that shares nothing and always ends with an attempt's own result. It has no line until
 /// it fails, and holds no error while it waits, so the error need not be `Send`.
 pub struct Alone<T, E> {
-    name: &'static str,
-    texts: Texts,
     attempts: Option<Box<Attempts<Arc<Shared>>>>,
     /// The line refused a turn. With no limit on time it should not, and there is no error to return.
     is_last: bool,
+    name: &'static str,
     _returns: Returns<Result<T, E>>,
 }
 
-/// The body is not told its number, and has no timeout.
-const UNTIMED: Attempt = Attempt { number: 1, timeout: None };
-
 impl<T, E> Alone<T, E> {
     #[inline]
-    pub fn new(_returns: Returns<Result<T, E>>, name: &'static str, texts: Texts) -> Self {
-        Self { name, texts, attempts: None, is_last: false, _returns }
+    pub fn new(_returns: Returns<Result<T, E>>, name: &'static str) -> Self {
+        Self { attempts: None, is_last: false, name, _returns }
     }
 
+    /// Whether to wait and try again after this result.
     #[inline]
-    pub fn turn(&mut self) -> impl Future<Output = Result<Attempt, E>> {
+    pub fn retries(
+        &mut self,
+        result: &Result<T, E>,
+        when: impl FnOnce(&E) -> bool,
+        texts: Texts,
+    ) -> bool {
+        result.as_ref().is_err_and(|error| self.retries_after(class_of(error, when), texts))
+    }
+
+    pub fn wait(&mut self) -> impl Future<Output = ()> {
         poll_fn(|cx| {
             if let Some(attempts) = &mut self.attempts {
-                self.is_last = ready!(attempts.poll_turn(cx)).is_err();
+                self.is_last = std::task::ready!(attempts.poll_turn(cx)).is_err();
             }
-            Poll::Ready(Ok(UNTIMED))
+            Poll::Ready(())
         })
     }
 
-    #[inline]
-    pub fn turn_blocking(&mut self) -> Result<Attempt, E> {
+    pub fn wait_blocking(&mut self) {
         if let Some(attempts) = &mut self.attempts {
             self.is_last = attempts.turn_blocking().is_err();
-        }
-        Ok(UNTIMED)
-    }
-
-    /// The call's result, if this attempt was its last.
-    #[inline]
-    pub fn settle(
-        &mut self,
-        result: Option<Result<T, E>>,
-        when: impl FnOnce(&E) -> bool,
-    ) -> Option<Result<T, E>> {
-        match &result {
-            Some(Err(error)) if self.retries(class_of(error, when)) => None,
-            _ => result,
         }
     }
 
     #[cold]
-    fn retries(&mut self, class: Class) -> bool {
-        let attempts = self.attempts.get_or_insert_with(|| {
-            let mut attempts = Box::new(on_own_line(self.name, self.texts));
-            // The turn of the attempt just made, which a new line grants at once.
-            self.is_last = attempts.turn_blocking().is_err();
-            attempts
-        });
-        !self.is_last && matches!(attempts.settle(&class.into()), Settled::Retry(_))
+    fn retries_after(&mut self, class: Class, texts: Texts) -> bool {
+        if self.attempts.is_none() {
+            self.attempts = on_own_line(self.name, texts, None).ok().map(Box::new);
+        }
+        let attempts = self.attempts.as_mut().filter(|_| !self.is_last);
+        attempts.is_some_and(|call| matches!(call.settle(&class.into()), Settled::Retry(_)))
     }
 }
 
@@ -317,12 +370,24 @@ fn class_of<E>(error: &E, when: impl FnOnce(&E) -> bool) -> Class {
     if when(error) { Class::Transient } else { Class::Permanent }
 }
 
-fn on_own_line(name: &'static str, texts: Texts) -> Attempts<Arc<Shared>> {
+/// A call on a new line, whose first attempt began at `started` and has yet to be settled.
+fn on_own_line(
+    name: &'static str,
+    texts: Texts,
+    started: Option<Instant>,
+) -> Result<Attempts<Arc<Shared>>, GaveUp> {
     const STATELESS: Texts = &[("breaker", "off"), ("budget", "false")];
     let mut settings = Settings::default();
     let line = (STATELESS.iter().chain(texts))
         .try_for_each(|(name, text)| settings.set(name, text))
         .and_then(|()| Line::new(settings))
         .expect("the attribute checked its settings");
-    Attempts::new(line.shared, name, CallOptions::default())
+    let mut attempts = Attempts::new(Arc::clone(&line.shared), name, CallOptions::default());
+    // A new line answers at once.
+    attempts.turn_blocking()?;
+    if let Some(started) = started {
+        let clock = &line.shared.clock;
+        clock.skip_to(clock.now() + started.elapsed());
+    }
+    Ok(attempts)
 }

@@ -32,6 +32,11 @@ async fn on_line(line: &Line) -> io::Result<u32> {
     work()
 }
 
+#[paceline::retry(deadline = "1m", attempt_timeout = "5s")]
+async fn timed() -> io::Result<u32> {
+    work()
+}
+
 fn poll_once<T>(future: impl Future<Output = T>) -> Poll<T> {
     pin!(future).poll(&mut Context::from_waker(Waker::noop()))
 }
@@ -59,6 +64,7 @@ fn a_healthy_call_allocates_nothing() {
 #[test]
 fn the_attribute_without_a_line_allocates_nothing() {
     assert_eq!(allocations(|| matches!(poll_once(alone()), Poll::Ready(Ok(1)))), 0);
+    assert_eq!(allocations(|| matches!(poll_once(timed()), Poll::Ready(Ok(1)))), 0);
     assert_eq!(allocations(|| alone_blocking().is_ok()), 0);
 }
 
@@ -86,5 +92,11 @@ async fn a_waiting_call_takes_under_a_kibibyte() {
     assert_eq!(line.snapshot().queued, CALLS);
     let each = memory.bytes_current as usize / CALLS;
     println!("{each} bytes for each waiting call");
-    assert!(each < 1024);
+    // A tokio task adds up to 300 bytes.
+    assert!(each < 700);
+
+    let straggler = calls.pop();
+    let kept = memory.bytes_current + measure(|| drop(calls)).bytes_current;
+    assert!(kept < memory.bytes_current / 500, "{kept} bytes outlast the burst");
+    drop(straggler);
 }

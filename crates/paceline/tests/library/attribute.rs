@@ -131,3 +131,17 @@ async fn per_call_options_reach_the_line() {
     assert_eq!(chat(&line, 60).await, Ok(()));
     assert_eq!(chat(&line, 60).await.unwrap_err().reason, Reason::MaxWait);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_slow_first_attempt_counts_against_the_deadline() {
+    use std::time::Duration;
+
+    #[paceline::retry(deadline = "10s", base = "1ms")]
+    async fn slow() -> std::io::Result<()> {
+        tokio::time::sleep(Duration::from_secs(7)).await;
+        Err(std::io::Error::other("down"))
+    }
+    let began = tokio::time::Instant::now();
+    assert_eq!(slow().await.unwrap_err().kind(), std::io::ErrorKind::TimedOut);
+    assert_eq!(began.elapsed().as_secs(), 10);
+}
