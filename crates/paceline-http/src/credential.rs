@@ -16,6 +16,12 @@ use xxhash_rust::xxh3::xxh3_64;
 /// assert_eq!(key("/a"), 0);
 /// ```
 pub fn credential_key(uri: &Uri, headers: &HeaderMap) -> u64 {
+    credential_key_in(uri.query(), headers)
+}
+
+/// [`credential_key`], for a client whose URLs are of another type.
+#[inline]
+pub fn credential_key_in(query: Option<&str>, headers: &HeaderMap) -> u64 {
     let mut key = Key(0);
     for (name, value) in headers {
         let text = || value.to_str().unwrap_or_default();
@@ -40,7 +46,7 @@ pub fn credential_key(uri: &Uri, headers: &HeaderMap) -> u64 {
             _ => {}
         }
     }
-    let Some(query) = uri.query() else { return key.0 };
+    let Some(query) = query else { return key.0 };
     for (name, value) in query.split('&').filter_map(|pair| pair.split_once('=')) {
         match name {
             "X-Amz-Credential" | "X-Goog-Credential" => key.add(before_scope(value)),

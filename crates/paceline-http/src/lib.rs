@@ -34,7 +34,7 @@ mod time;
 mod vendors;
 mod wait;
 
-pub use credential::credential_key;
+pub use credential::{credential_key, credential_key_in};
 pub use decode::BODY_LIMIT;
 pub use events::has_first_event;
 pub use hidden::Peek;

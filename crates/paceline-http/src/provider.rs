@@ -49,6 +49,7 @@ impl Provider {
     }
 
     /// Tells apart the paths that one credential has separate quotas for; 0 for the main quota.
+    #[inline]
     pub fn resource(self, path: &str) -> u64 {
         let found = self.preset().resources.iter().position(|start| path.starts_with(start));
         found.map_or(0, |index| index as u64 + 1)

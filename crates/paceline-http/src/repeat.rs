@@ -56,11 +56,22 @@ impl Provider {
         headers: &HeaderMap,
         body: Option<&[u8]>,
     ) -> bool {
+        self.is_repeatable_at(method, uri.path(), headers, body)
+    }
+
+    /// [`Self::is_repeatable`], for a client whose URLs are of another type.
+    pub fn is_repeatable_at(
+        self,
+        method: &Method,
+        path: &str,
+        headers: &HeaderMap,
+        body: Option<&[u8]>,
+    ) -> bool {
         let has_key = fields::first(headers, "idempotency-key").is_some_and(|key| !key.is_empty());
         if method.is_idempotent() || has_key {
             return true;
         }
-        let rule = self.rule_for(uri.path()).filter(|_| method == Method::POST);
+        let rule = self.rule_for(path).filter(|_| method == Method::POST);
         let Some((rule, body)) = rule.zip(body) else { return false };
         let Ok(request) = serde_json::from_slice::<Map<String, Value>>(body) else { return false };
         match rule {
@@ -79,6 +90,7 @@ impl Provider {
     }
 
     /// Whether the server is known to honour an `Idempotency-Key` on this method.
+    #[inline]
     pub fn honours_keys(self, method: &Method) -> bool {
         self.preset().honours_keys && method == Method::POST
     }

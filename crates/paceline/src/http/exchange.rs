@@ -5,21 +5,16 @@ use std::cell::RefCell;
 use std::future::poll_fn;
 use std::time::{Duration, SystemTime};
 
-use bytes::Bytes;
-use http::request::Parts;
-use http::{Extensions, HeaderName, HeaderValue, Request, Response, Uri};
-use http_body::Body;
-use paceline_core::{Class, Verdict};
+use http::{HeaderName, HeaderValue};
+use paceline_core::{CallOptions, Class, Verdict};
 use paceline_http::{Peek, Reply, has_first_event};
 use tokio::time::timeout;
-use tower_service::Service;
 use uuid::Uuid;
 
-use super::replay::Replay;
-use super::{BoxError, Error, ErrorKind, Outcome, Provider, Unrepeatable};
-use super::{RequestBody, RequestOptions, ResponseBody, transport};
+use super::client::{Answer, Client, Peeked};
+use super::{BoxError, Error, ErrorKind, Outcome, Provider, RequestOptions, Unrepeatable};
 use crate::Line;
-use crate::driver::{Finished, Operation, drive};
+use crate::driver::{Finished, Operation};
 
 static IDEMPOTENCY_KEY: HeaderName = HeaderName::from_static("idempotency-key");
 
@@ -31,73 +26,18 @@ const FAILURE_PATIENCE: Duration = Duration::from_secs(2);
 /// start, and a client that hears nothing for much longer may give up.
 const SUCCESS_PATIENCE: Duration = Duration::from_secs(30);
 
-/// Sends one request through the line, by any client.
-///
-/// It is no `async fn`, which would hold the request twice over in its future.
-#[inline]
-pub(super) fn send<S, B, R>(
-    line: Line,
-    provider: Option<Provider>,
-    client: S,
-    request: Request<B>,
-) -> impl Future<Output = Result<Response<ResponseBody<R>>, Error>>
-where
-    S: Service<Request<RequestBody<B>>, Response = Response<R>, Error: Into<BoxError>>,
-    B: Body<Data = Bytes, Error: Into<BoxError>> + Unpin,
-    R: Body<Data = Bytes> + Unpin,
-{
-    let (mut head, body) = request.into_parts();
-    let options = head.extensions.remove::<RequestOptions>().unwrap_or_default();
-    if head.extensions.is_empty() {
-        // An emptied map would still be allocated anew for each attempt.
-        head.extensions = Extensions::new();
-    }
-    let provider = provider.unwrap_or_else(|| provider_for(&head.uri));
-    let wants_key = options.generate_key.unwrap_or_else(|| provider.honours_keys(&head.method));
-    let generated_key = (wants_key && !head.headers.contains_key(&IDEMPOTENCY_KEY)).then(new_key);
-    if let Some(key) = &generated_key {
-        head.headers.insert(&IDEMPOTENCY_KEY, key.clone());
-    }
-
-    let line_options = options.for_line(&head, provider);
-    let mut exchange = Exchange {
-        lane: line_options.key,
-        client,
-        provider,
-        head,
-        body: Replay::new(body),
-        repeatable: options.repeatable,
-        generated_key,
-        last: None,
-        is_unanswered: false,
-        may_have_run: false,
-        is_in_doubt: false,
-    };
-    let marks_unrepeatable = options.mark_unrepeatable;
-    async move {
-        let finished = drive(&line, &line_options, &mut exchange).await;
-        if marks_unrepeatable
-            && exchange.is_unrepeatable_for_caller()
-            && let Some(Ok(response)) = &mut exchange.last
-        {
-            response.extensions_mut().insert(Unrepeatable);
-        }
-        exchange.finish(finished)
-    }
-}
-
 /// Most requests go where the thread's last one went, which saves a search of every preset.
-fn provider_for(uri: &Uri) -> Provider {
-    thread_local!(static LAST: RefCell<(String, Provider)> = RefCell::default());
-    let Some(authority) = uri.authority() else { return Provider::Generic };
-    // Userinfo is a secret, and is not to be kept.
-    if authority.as_str().contains('@') {
-        return Provider::for_host(authority.host());
-    }
+fn provider_for(authority: Option<&str>) -> Provider {
+    thread_local!(static LAST: RefCell<(String, Provider)> = const { RefCell::new((String::new(), Provider::Generic)) });
+    let Some(authority) = authority else { return Provider::Generic };
     LAST.with_borrow_mut(|(known, provider)| {
-        if known != authority.as_str() {
-            authority.as_str().clone_into(known);
-            *provider = Provider::for_host(authority.host());
+        if known != authority {
+            // Userinfo is a secret, and is not to be kept.
+            if let Some((_, host)) = authority.rsplit_once('@') {
+                return Provider::for_host(host);
+            }
+            authority.clone_into(known);
+            *provider = Provider::for_host(authority);
         }
         *provider
     })
@@ -116,18 +56,17 @@ fn new_key() -> HeaderValue {
         .expect("a UUID is ASCII")
 }
 
-type Answer<R> = Result<Response<ResponseBody<R>>, (ErrorKind, BoxError)>;
-
-struct Exchange<S, B, R: Body> {
+/// One call, by any client: [`plan`](Self::plan) it, have the driver run it, and
+/// [`finish`](Self::finish) it. It stays in one place throughout, since it is large.
+pub(super) struct Exchange<C: Client> {
     lane: u64,
-    client: S,
+    client: C,
     provider: Provider,
-    head: Parts,
-    body: Replay<B>,
     repeatable: Option<bool>,
-    generated_key: Option<HeaderValue>,
+    marks_unrepeatable: bool,
+    generated_key: Option<Box<HeaderValue>>,
     /// The latest attempt's result, unless nothing was sent or that attempt timed out.
-    last: Option<Answer<R>>,
+    last: Option<Result<C::Response, (ErrorKind, BoxError)>>,
     /// The latest attempt was handed to the client and has no verdict, as after a timeout.
     is_unanswered: bool,
     /// Whether any attempt that has ended may have run.
@@ -136,12 +75,7 @@ struct Exchange<S, B, R: Body> {
     is_in_doubt: bool,
 }
 
-impl<S, B, R> Operation for Exchange<S, B, R>
-where
-    S: Service<Request<RequestBody<B>>, Response = Response<R>, Error: Into<BoxError>>,
-    B: Body<Data = Bytes, Error: Into<BoxError>> + Unpin,
-    R: Body<Data = Bytes> + Unpin,
-{
+impl<C: Client> Operation for Exchange<C> {
     async fn attempt(&mut self, line: &Line, verdict: &mut Verdict) {
         self.last = None;
         self.is_in_doubt |= self.is_unanswered;
@@ -149,40 +83,33 @@ where
         if let Err(error) = poll_fn(|cx| self.client.poll_ready(cx)).await {
             // By tower's contract, a service that fails to get ready is of no further use.
             *verdict = Verdict::new(Class::Permanent).never_ran();
-            self.last = Some(Err((ErrorKind::Connect, error.into())));
+            self.last = Some(Err((ErrorKind::Connect, error)));
             return;
         }
 
         self.is_unanswered = true;
-        let failure = {
-            match self
-                .client
-                .call(Request::from_parts(self.head.clone(), self.body.next_body()))
-                .await
-            {
-                Ok(response) => {
-                    self.last = Some(Ok(response.map(ResponseBody::new)));
-                    None
-                }
-                Err(error) => Some(error.into()),
-            }
-        };
-        match failure {
-            None => self.read(line, verdict).await,
-            Some(error) => *verdict = self.sort(error),
+        match self.client.send().await {
+            Ok(response) => self.last = Some(Ok(C::accept(response))),
+            Err(error) => self.sort(error, verdict),
+        }
+        match self.extent_to_peek() {
+            Peek::Nothing => self.read(line, None, verdict),
+            // Peeking is boxed to keep its timer out of every healthy call's future.
+            extent => Box::pin(self.peek_and_read(line, extent, verdict)).await,
         }
         self.is_unanswered = false;
         self.may_have_run |= verdict.may_have_run;
         self.is_in_doubt |= verdict.may_have_run && !self.is_rejected(verdict);
 
         if verdict.class.is_failure() {
-            if let Some(error) = self.body.take_failure() {
+            if let Some(error) = self.client.replay().take_failure() {
                 // The caller's body broke, so the failure says nothing about the server.
                 verdict.class = Class::Permanent;
                 self.last =
                     self.last.take().map(|last| last.or(Err((ErrorKind::RequestBody, error))));
             } else if verdict.may_have_run && self.unread_body_decides() {
-                let _ = Box::pin(timeout(failure_patience(line), self.body.record_rest())).await;
+                let rest = self.client.replay_mut().record_rest();
+                let _ = Box::pin(timeout(failure_patience(line), rest)).await;
             }
         }
     }
@@ -194,38 +121,95 @@ where
     fn is_repeatable(&mut self) -> bool {
         // An attempt can time out before the client is ready for it.
         let never_left = !self.may_have_run && !self.is_unanswered;
-        never_left || self.body.inspect(|body| self.is_repeatable_with(body))
+        never_left || self.client.inspect_body(|body| self.is_repeatable_with(body))
     }
 
     fn can_resend(&mut self) -> bool {
-        self.body.hold_for_resend()
+        self.client.replay().hold_for_resend()
     }
 }
 
-impl<S, B, R: Body<Data = Bytes> + Unpin> Exchange<S, B, R> {
-    /// Judges the latest response.
-    async fn read(&mut self, line: &Line, verdict: &mut Verdict) {
-        let Some(Ok(response)) = &mut self.last else { return };
-        let status = response.status();
-        let patience =
-            || if status.is_success() { SUCCESS_PATIENCE } else { failure_patience(line) };
-        // Peeking is boxed to keep its timer out of every healthy call's future.
-        let start = match self.provider.peek(self.head.uri.path(), status, response.headers()) {
-            Peek::Nothing => Bytes::new(),
-            Peek::Body => Box::pin(response.body_mut().peek(patience(), |_| false)).await,
-            Peek::FirstEvent => {
-                Box::pin(response.body_mut().peek(patience(), has_first_event)).await
-            }
-        };
+impl<C: Client> Exchange<C> {
+    #[inline(always)]
+    pub(super) fn new(client: C) -> Self {
+        Self {
+            lane: 0,
+            client,
+            provider: Provider::Generic,
+            repeatable: None,
+            marks_unrepeatable: false,
+            generated_key: None,
+            last: None,
+            is_unanswered: false,
+            may_have_run: false,
+            is_in_doubt: false,
+        }
+    }
 
-        let keyed = self.head.headers.contains_key(&IDEMPOTENCY_KEY);
-        let reply = Reply { status, headers: response.headers(), body: &start, keyed };
+    pub(super) fn client_mut(&mut self) -> &mut C {
+        &mut self.client
+    }
+
+    /// Settles the call's preset and key, and returns what it asks of the line.
+    #[inline]
+    pub(super) fn plan(
+        &mut self,
+        provider: Option<Provider>,
+        options: &RequestOptions,
+    ) -> CallOptions {
+        let target = self.client.target();
+        let provider = provider.unwrap_or_else(|| provider_for(target.authority));
+        let wants_key =
+            options.generate_key.unwrap_or_else(|| provider.honours_keys(target.method));
+        let for_line = options.for_line(&target, &self.client.headers(), provider);
+        if wants_key && !self.client.headers().contains_key(&IDEMPOTENCY_KEY) {
+            let key = new_key();
+            self.client.headers_mut().insert(&IDEMPOTENCY_KEY, key.clone());
+            self.generated_key = Some(Box::new(key));
+        }
+        self.lane = for_line.key;
+        self.provider = provider;
+        self.repeatable = options.repeatable;
+        self.marks_unrepeatable = options.mark_unrepeatable;
+        for_line
+    }
+
+    #[inline]
+    fn extent_to_peek(&self) -> Peek {
+        let Some(Ok(response)) = &self.last else { return Peek::Nothing };
+        self.provider.peek(self.client.path(), response.status(), response.headers())
+    }
+
+    async fn peek_and_read(&mut self, line: &Line, extent: Peek, verdict: &mut Verdict) {
+        let Some(Ok(response)) = self.last.take() else { return };
+        let patience =
+            if response.status().is_success() { SUCCESS_PATIENCE } else { failure_patience(line) };
+        let is_enough: fn(&[u8]) -> bool = match extent {
+            Peek::FirstEvent => has_first_event,
+            Peek::Body | Peek::Nothing => |_| false,
+        };
+        let (response, peeked) = response.peek(patience, is_enough).await;
+        self.last = Some(Ok(response));
+        self.read(line, Some(&peeked), verdict);
+    }
+
+    /// Judges the latest attempt's response, if it had one.
+    #[inline]
+    fn read(&mut self, line: &Line, peeked: Option<&Peeked>, verdict: &mut Verdict) {
+        let Some(Ok(response)) = &self.last else { return };
+        let status = response.status();
+        // The key bears only on what a 409 means, and finding it rebuilds the headers.
+        let keyed = status == http::StatusCode::CONFLICT
+            && self.client.headers().contains_key(&IDEMPOTENCY_KEY);
+        let body = peeked.map_or(&[][..], |peeked| &peeked.start);
+        let reply = Reply { status, headers: response.headers(), body, keyed };
         let reading = self.provider.read(&reply, SystemTime::now);
         *verdict = reading.verdict;
         verdict.wait = verdict.wait.or(reading.least_wait);
-        if verdict.class == Class::Success && response.body().is_broken() {
+        if verdict.class == Class::Success && peeked.is_some_and(|peeked| peeked.is_broken) {
             verdict.class = Class::Transient;
         }
+        verdict.may_have_run = verdict.may_have_run || self.client.was_redirected(response);
         if let Some(inner) = response.extensions().get::<Outcome>() {
             // Another line further in owns the retries.
             verdict.may_have_run |= inner.may_have_run;
@@ -233,15 +217,19 @@ impl<S, B, R: Body<Data = Bytes> + Unpin> Exchange<S, B, R> {
             verdict.is_final |= inner.gave_up.is_some();
         }
         // A reply that may be retried is kept through the wait, where a slot would block the retry.
-        if matches!(verdict.class, Class::Success | Class::Permanent) {
-            response.body_mut().occupy(|| line.occupy(self.lane));
+        if matches!(verdict.class, Class::Success | Class::Permanent)
+            && !peeked.map_or_else(|| response.has_arrived(), |peeked| peeked.has_arrived)
+            && let Some(slot) = line.occupy(self.lane)
+        {
+            self.last = self.last.take().map(|last| last.map(|response| response.hold(slot)));
         }
     }
 
-    fn sort(&mut self, error: BoxError) -> Verdict {
-        let (kind, verdict) = transport::sort(&*error, &self.head.uri, self.body.upload_began());
+    #[cold]
+    fn sort(&mut self, error: C::Error, verdict: &mut Verdict) {
+        let (kind, sorted, error) = self.client.sort(error);
         self.last = Some(Err((kind, error)));
-        verdict
+        *verdict = sorted;
     }
 
     /// A final 4xx is the server's own word on what became of this attempt.
@@ -251,15 +239,17 @@ impl<S, B, R: Body<Data = Bytes> + Unpin> Exchange<S, B, R> {
     }
 
     fn is_repeatable_with(&self, body: Option<&[u8]>) -> bool {
-        let Parts { method, uri, headers, .. } = &self.head;
-        self.repeatable.unwrap_or_else(|| self.provider.is_repeatable(method, uri, headers, body))
+        self.repeatable.unwrap_or_else(|| {
+            let target = self.client.target();
+            self.provider.is_repeatable_at(target.method, target.path, &self.client.headers(), body)
+        })
     }
 
     /// A generated key covers our own retries only, since the caller's would get a new one.
     fn is_unrepeatable_for_caller(&self) -> bool {
         self.may_have_run
             && (self.generated_key.is_some()
-                || !self.body.inspect(|body| self.is_repeatable_with(body)))
+                || !self.client.inspect_body(|body| self.is_repeatable_with(body)))
     }
 
     /// Whether the server answered before reading a body that the provider needs to see, as it
@@ -267,29 +257,48 @@ impl<S, B, R: Body<Data = Bytes> + Unpin> Exchange<S, B, R> {
     fn unread_body_decides(&self) -> bool {
         self.provider != Provider::Generic
             && self.repeatable.is_none()
-            && self.body.is_open()
+            && self.client.replay().is_open()
             && !self.is_repeatable_with(None)
     }
 
     #[inline]
-    fn finish(&mut self, finished: Finished) -> Result<Response<ResponseBody<R>>, Error> {
-        let Finished { mut gave_up, attempts, waited } = finished;
+    pub(super) fn finish(&mut self, finished: &Finished) -> Result<C::Response, Error> {
+        if self.marks_unrepeatable
+            && self.is_unrepeatable_for_caller()
+            && let Some(Ok(response)) = &mut self.last
+        {
+            response.extensions_mut().insert(Unrepeatable);
+        }
+        if matches!(self.last, Some(Ok(_))) {
+            self.client.replay_mut().detach();
+        }
+        let is_plain = finished.attempts == 1
+            && finished.waited.is_zero()
+            && finished.gave_up.is_none()
+            && self.generated_key.is_none();
+        if is_plain
+            && matches!(self.last, Some(Ok(_)))
+            && let Some(Ok(response)) = self.last.take()
+        {
+            return Ok(response);
+        }
+        self.finish_with_outcome(finished)
+    }
+
+    #[cold]
+    fn finish_with_outcome(&mut self, finished: &Finished) -> Result<C::Response, Error> {
+        let Finished { mut gave_up, attempts, waited } = *finished;
         let may_have_run = self.may_have_run || self.is_unanswered;
         if let Some(gave_up) = &mut gave_up {
             gave_up.may_have_run = may_have_run;
         }
         let is_unknown = gave_up.is_some() && (self.is_in_doubt || self.is_unanswered);
-        let generated_key = self.generated_key.take();
-        let is_plain =
-            attempts == 1 && waited.is_zero() && gave_up.is_none() && generated_key.is_none();
+        let generated_key = self.generated_key.take().map(|key| *key);
         let outcome =
             Outcome { attempts, waited, gave_up, may_have_run, is_unknown, generated_key };
         match self.last.take() {
             Some(Ok(mut response)) => {
-                self.body.detach();
-                if !is_plain {
-                    response.extensions_mut().insert(outcome);
-                }
+                response.extensions_mut().insert(outcome);
                 Ok(response)
             }
             Some(Err((kind, source))) => Err(Error::new(kind, outcome, Some(source))),

@@ -1,16 +1,28 @@
 //! The tower face of the HTTP rules.
 
+use std::borrow::Cow;
 use std::pin::Pin;
+use std::sync::Arc;
 use std::task::{Context, Poll};
 
 use bytes::Bytes;
-use http::{Request, Response};
+use http::request::Parts;
+use http::uri::{Authority, Scheme};
+use http::{HeaderMap, Request, Response};
 use http_body::Body;
+use paceline_core::Verdict;
 use tower_layer::Layer;
 use tower_service::Service;
 
-use super::{BoxError, Error, Provider, RequestBody, ResponseBody, exchange};
+use super::client::{Client, Target};
+use super::exchange::Exchange;
+use super::headers::KeptHeaders;
+use super::replay::Replay;
+use super::{
+    BoxError, Error, ErrorKind, Provider, RequestBody, RequestOptions, ResponseBody, transport,
+};
 use crate::Line;
+use crate::driver::drive;
 
 /// Sends a tower HTTP client's requests through a [`Line`].
 ///
@@ -44,7 +56,12 @@ impl<S> Layer<S> for PaceLayer {
     type Service = Pace<S>;
 
     fn layer(&self, inner: S) -> Pace<S> {
-        Pace { inner, layer: self.clone() }
+        Pace {
+            inner,
+            line: Lease::Shared(self.line.clone()),
+            provider: self.provider,
+            was_called: false,
+        }
     }
 }
 
@@ -52,10 +69,37 @@ impl<S> Layer<S> for PaceLayer {
 ///
 /// It is always ready and reserves nothing until its future is polled. The inner service's
 /// readiness is awaited for each attempt, after the wait.
-#[derive(Clone, Debug)]
+#[derive(Debug)]
 pub struct Pace<S> {
     inner: S,
-    layer: PaceLayer,
+    line: Lease,
+    provider: Option<Provider>,
+    was_called: bool,
+}
+
+impl<S: Clone> Clone for Pace<S> {
+    fn clone(&self) -> Self {
+        let line = Lease::Shared(self.line.get().clone());
+        Self { inner: self.inner.clone(), line, provider: self.provider, was_called: false }
+    }
+}
+
+/// A call's hold on the line. A service that is called again and again counts its calls' holds
+/// apart, so that threads do not contend for the line's own count.
+#[derive(Clone, Debug)]
+enum Lease {
+    Shared(Line),
+    Own(Arc<Line>),
+}
+
+impl Lease {
+    #[inline]
+    fn get(&self) -> &Line {
+        match self {
+            Self::Shared(line) => line,
+            Self::Own(line) => line,
+        }
+    }
 }
 
 impl<S, B, R> Service<Request<B>> for Pace<S>
@@ -75,7 +119,111 @@ where
     }
 
     fn call(&mut self, request: Request<B>) -> Self::Future {
-        let PaceLayer { line, provider } = self.layer.clone();
-        Box::pin(exchange::send(line, provider, self.inner.clone(), request))
+        if let (Lease::Shared(line), true) = (&self.line, self.was_called) {
+            self.line = Lease::Own(Arc::new(line.clone()));
+        }
+        self.was_called = true;
+        let (line, provider, service) = (self.line.clone(), self.provider, self.inner.clone());
+        let (head, body) = request.into_parts();
+        let mut exchange = Exchange::new(Sender {
+            service,
+            head,
+            headers: KeptHeaders::default(),
+            body: Replay::new(body),
+        });
+        Box::pin(async move {
+            let options = {
+                let asked = exchange.client_mut().head.extensions.remove::<RequestOptions>();
+                exchange.plan(provider, &asked.unwrap_or_default())
+            };
+            let finished = drive(line.get(), &options, &mut exchange).await;
+            exchange.finish(&finished)
+        })
+    }
+}
+
+/// A request and the service that it is for.
+struct Sender<S, B> {
+    service: S,
+    /// Without its headers, once it has been sent.
+    head: Parts,
+    headers: KeptHeaders,
+    body: Replay<B>,
+}
+
+impl<S, B, R> Client for Sender<S, B>
+where
+    S: Service<Request<RequestBody<B>>, Response = Response<R>, Error: Into<BoxError>>,
+    B: Body<Data = Bytes, Error: Into<BoxError>> + Unpin,
+    R: Body<Data = Bytes> + Unpin,
+{
+    type Body = B;
+    type Response = Response<ResponseBody<R>>;
+    type Received = Response<R>;
+    type Error = S::Error;
+
+    #[inline]
+    fn target(&self) -> Target<'_> {
+        let Parts { method, uri, .. } = &self.head;
+        Target {
+            method,
+            is_secure: uri.scheme() == Some(&Scheme::HTTPS),
+            authority: uri.authority().map(Authority::as_str),
+            path: uri.path(),
+            query: uri.query(),
+        }
+    }
+
+    fn path(&self) -> &str {
+        self.head.uri.path()
+    }
+
+    fn headers(&self) -> Cow<'_, HeaderMap> {
+        self.headers.view(&self.head.headers)
+    }
+
+    fn headers_mut(&mut self) -> &mut HeaderMap {
+        &mut self.head.headers
+    }
+
+    fn replay(&self) -> &Replay<B> {
+        &self.body
+    }
+
+    fn replay_mut(&mut self) -> &mut Replay<B> {
+        &mut self.body
+    }
+
+    fn poll_ready(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), BoxError>> {
+        self.service.poll_ready(cx).map_err(Into::into)
+    }
+
+    #[inline]
+    fn send(&mut self) -> impl Future<Output = Result<Response<R>, S::Error>> {
+        let mut request = Request::new(self.body.next_body());
+        *request.method_mut() = self.head.method.clone();
+        *request.uri_mut() = self.head.uri.clone();
+        *request.version_mut() = self.head.version;
+        *request.headers_mut() = self.headers.for_attempt(&mut self.head.headers);
+        // An emptied map would still be allocated anew.
+        if !self.head.extensions.is_empty() {
+            *request.extensions_mut() = self.head.extensions.clone();
+        }
+        self.service.call(request)
+    }
+
+    #[inline]
+    fn accept(received: Response<R>) -> Self::Response {
+        received.map(ResponseBody::new)
+    }
+
+    fn sort(&self, error: S::Error) -> (ErrorKind, Verdict, BoxError) {
+        let (error, has_host): (BoxError, _) = (error.into(), self.head.uri.host().is_some());
+        let (kind, verdict) = transport::sort(&*error, has_host, self.body.upload_began());
+        (kind, verdict, error)
+    }
+
+    fn was_redirected(&self, _: &Self::Response) -> bool {
+        false
     }
 }

@@ -26,7 +26,8 @@
 //! Nothing is retried once the response has been returned.
 //!
 //! A request body streams through and is kept for replay, up to 32 MiB a request and 256 MiB for
-//! the process. Past either bound it is still sent, but only once.
+//! the process. Past either bound it is still sent, but only once. A body of at most 16 KiB that
+//! comes in one piece is always kept, and does not count.
 //!
 //! # What comes back
 //!
@@ -34,8 +35,10 @@
 //! status, with an [`Outcome`] in its extensions unless the call simply went through. Otherwise
 //! the call ends with an [`Error`].
 
+mod client;
 mod error;
 mod exchange;
+mod headers;
 mod layer;
 mod options;
 mod recording;
@@ -43,6 +46,7 @@ mod replay;
 #[cfg(feature = "reqwest")]
 mod reqwest;
 mod response;
+mod spare;
 mod transport;
 
 pub use error::{Error, ErrorKind, Outcome, Unrepeatable};

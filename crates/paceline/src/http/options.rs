@@ -2,13 +2,14 @@
 
 use std::time::Duration;
 
+use http::HeaderMap;
 use http::header::{HOST, HeaderName};
-use http::request::Parts;
-use http::{HeaderMap, uri::Scheme};
 use paceline_core::CallOptions;
 use paceline_http::Provider;
 use sfv::{Dictionary, ListEntry, Parser};
 use xxhash_rust::xxh3::xxh3_64_with_seed;
+
+use super::client::Target;
 
 static PRIORITY: HeaderName = HeaderName::from_static("priority");
 
@@ -47,9 +48,18 @@ pub struct RequestOptions {
 }
 
 impl RequestOptions {
-    pub(super) fn for_line(&self, head: &Parts, provider: Provider) -> CallOptions {
-        let mut options = CallOptions { key: lane_key(head, provider), ..CallOptions::default() };
-        if let Some(priority) = self.priority.or_else(|| urgency(&head.headers)) {
+    #[inline]
+    pub(super) fn for_line(
+        &self,
+        target: &Target,
+        headers: &HeaderMap,
+        provider: Provider,
+    ) -> CallOptions {
+        let mut options =
+            CallOptions { key: lane_key(target, headers, provider), ..CallOptions::default() };
+        if let Some(priority) =
+            self.priority.or_else(|| has_priority(headers).then(|| urgency(headers))?)
+        {
             options.priority = priority.min(LEAST_URGENT);
         }
         if let Some(cost) = self.cost {
@@ -60,6 +70,12 @@ impl RequestOptions {
         options.max_elapsed = self.max_elapsed;
         options
     }
+}
+
+/// Among a request's few headers, comparing names costs less than hashing one.
+#[inline]
+fn has_priority(headers: &HeaderMap) -> bool {
+    headers.keys().any(|name| name == PRIORITY)
 }
 
 /// RFC 9218 has a value that is malformed or out of range ignored.
@@ -73,15 +89,15 @@ fn urgency(headers: &HeaderMap) -> Option<u8> {
 }
 
 /// One lane for each origin, credential and resource.
-fn lane_key(head: &Parts, provider: Provider) -> u64 {
-    let authority = match head.uri.authority() {
-        Some(authority) => authority.as_str().as_bytes(),
-        None => head.headers.get(HOST).map_or(&[][..], |host| host.as_bytes()),
+#[inline]
+fn lane_key(target: &Target, headers: &HeaderMap, provider: Provider) -> u64 {
+    let authority = match target.authority {
+        Some(authority) => authority.as_bytes(),
+        None => headers.get(HOST).map_or(&[][..], |host| host.as_bytes()),
     };
-    let is_secure = head.uri.scheme() == Some(&Scheme::HTTPS);
-    let credential = paceline_http::credential_key(&head.uri, &head.headers);
-    let resource = provider.resource(head.uri.path());
-    xxh3_64_with_seed(authority, credential ^ (resource << 1 | u64::from(is_secure)))
+    let credential = paceline_http::credential_key_in(target.query, headers);
+    let resource = provider.resource(target.path);
+    xxh3_64_with_seed(authority, credential ^ (resource << 1 | u64::from(target.is_secure)))
 }
 
 #[cfg(test)]

@@ -3,19 +3,27 @@
 //! A transport may keep an attempt's body, and go on reading it from another task, after that
 //! attempt was answered. So attempts take turns, and only the newest may read.
 
-use std::fmt;
 use std::future::poll_fn;
 use std::pin::Pin;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::task::{Context, Poll, Waker, ready};
+use std::{fmt, mem};
 
 use bytes::Bytes;
 use http_body::{Body, Frame, SizeHint};
 
 use super::BoxError;
 use super::recording::{PROCESS_ALLOWANCE, REQUEST_LIMIT, Recording};
+use super::spare::{self, Spares};
 
-struct Shared<B> {
+/// A body up to this size that comes in one piece is kept as it is, outside the process's
+/// allowance: it is no more than the buffers of the connection that sends it.
+const WHOLE_LIMIT: u64 = 16 << 10;
+
+thread_local!(static FLAGS: Spares<Arc<AtomicBool>> = const { Spares::new(Vec::new()) });
+
+pub(super) struct Shared<B> {
     source: B,
     /// [`Self::poll_source`], as a pointer so that [`RequestBody`] needs no bound on the source's
     /// error. With one, rustc cannot prove that a task which reads a boxed body is `Send`.
@@ -31,6 +39,8 @@ struct Shared<B> {
     /// Stops that attempt from reading the source, which could overflow the recording after
     /// a retry was decided.
     is_held: bool,
+    /// Lets that attempt outlive the call.
+    is_detached: bool,
     /// Wakes that attempt when its hold or its turn ends.
     reader: Option<Waker>,
 }
@@ -82,7 +92,11 @@ impl<B> Shared<B> {
 impl<B: Body<Data = Bytes, Error: Into<BoxError>> + Unpin> Shared<B> {
     /// Moves one frame from the open source into the recording.
     fn poll_source(&mut self, cx: &mut Context<'_>) -> Poll<()> {
-        match ready!(Pin::new(&mut self.source).poll_frame(cx)) {
+        Pin::new(&mut self.source).poll_frame(cx).map(|next| self.record(next))
+    }
+
+    fn record(&mut self, next: Option<Result<Frame<Bytes>, B::Error>>) {
+        match next {
             Some(Ok(frame)) => {
                 if frame.is_trailers() || self.source.is_end_stream() {
                     self.state = Source::Ended;
@@ -95,45 +109,87 @@ impl<B: Body<Data = Bytes, Error: Into<BoxError>> + Unpin> Shared<B> {
             Some(Err(error)) => self.state = Source::Failed(Some(error.into())),
             None => self.state = Source::Ended,
         }
-        Poll::Ready(())
     }
 }
 
-/// The call's hold on the caller's body. `None` stands for an empty one.
-pub(super) struct Replay<B>(Option<Arc<Mutex<Shared<B>>>>);
+/// The call's hold on the caller's body.
+pub(super) enum Replay<B> {
+    Empty,
+    /// No attempt has been made. The body is taken out as the first begins.
+    Unsent(Option<B>),
+    /// All of a small body, and whether the latest attempt has read it.
+    Whole(Bytes, Option<Arc<AtomicBool>>),
+    Streamed(Arc<Mutex<Shared<B>>>),
+}
 
 impl<B: Body<Data = Bytes, Error: Into<BoxError>> + Unpin> Replay<B> {
+    #[inline]
     pub(super) fn new(source: B) -> Self {
-        Self((!source.is_end_stream()).then(|| {
-            Arc::new(Mutex::new(Shared {
-                size: source.size_hint(),
-                source,
-                poll_source: Shared::poll_source,
-                state: Source::Open,
-                recording: Recording::new(&PROCESS_ALLOWANCE),
-                turn: 0,
-                was_polled: false,
-                is_held: false,
-                reader: None,
-            }))
-        }))
+        if source.is_end_stream() { Self::Empty } else { Self::Unsent(Some(source)) }
     }
 
-    /// The body for a new attempt, which cuts off the one before. After the first attempt,
-    /// [`Self::hold_for_resend`] must have agreed.
-    pub(super) fn next_body(&self) -> RequestBody<B> {
-        let Some(mut shared) = self.lock() else {
-            return RequestBody { shared: None, turn: 0, left: SizeHint::with_exact(0) };
+    #[inline]
+    fn begin(mut source: B) -> Self {
+        let size = source.size_hint();
+        let mut first = Poll::Pending;
+        if let Some(length @ 1..=WHOLE_LIMIT) = size.exact() {
+            // Whoever reads the body next leaves a waker of its own.
+            first = Pin::new(&mut source).poll_frame(&mut Context::from_waker(Waker::noop()));
+            if let Poll::Ready(Some(Ok(frame))) = &mut first
+                && let Some(data) = frame.data_mut()
+                && data.len() as u64 == length
+                && source.is_end_stream()
+            {
+                return Self::Whole(mem::take(data), None);
+            }
+        }
+        let mut shared = Shared {
+            size,
+            source,
+            poll_source: Shared::poll_source,
+            state: Source::Open,
+            recording: Recording::new(&PROCESS_ALLOWANCE),
+            turn: 0,
+            was_polled: false,
+            is_held: false,
+            is_detached: false,
+            reader: None,
         };
+        if let Poll::Ready(first) = first {
+            shared.record(first);
+        }
+        Self::Streamed(Arc::new(Mutex::new(shared)))
+    }
+
+    /// The body for a new attempt, which cuts off a stream to the one before. After the first
+    /// attempt, [`Self::hold_for_resend`] must have agreed.
+    #[inline]
+    pub(super) fn next_body(&mut self) -> RequestBody<B> {
+        if let Self::Unsent(source) = self
+            && let Some(source) = source.take()
+        {
+            *self = Self::begin(source);
+        }
+        RequestBody(match self {
+            Self::Empty | Self::Unsent(_) => Left::Nothing,
+            Self::Whole(data, was_read) => {
+                Left::Whole(data.clone(), was_read.insert(spare::take(&FLAGS)).clone())
+            }
+            Self::Streamed(stream) => Self::next_turn(stream),
+        })
+    }
+
+    fn next_turn(stream: &Arc<Mutex<Shared<B>>>) -> Left<B> {
+        let mut shared = lock(stream);
         shared.end_turn();
         let turn = shared.turn;
         if shared.recording.is_whole() {
             shared.recording.rewind();
-        } else {
+        } else if turn > 1 {
             // The start is gone, so this body must fail rather than send the rest.
             shared.end_turn();
         }
-        RequestBody { shared: self.0.clone(), turn, left: shared.size }
+        Left::Stream { shared: stream.clone(), turn, size: shared.size }
     }
 
     /// Whether the whole body can be sent again. If so, that stays true until the next attempt.
@@ -146,9 +202,12 @@ impl<B: Body<Data = Bytes, Error: Into<BoxError>> + Unpin> Replay<B> {
     }
 
     /// Records what no attempt has read yet, as far as the bounds allow.
-    pub(super) fn record_rest(&self) -> impl Future<Output = ()> {
-        poll_fn(|cx| {
-            let Some(mut shared) = self.lock() else { return Poll::Ready(()) };
+    pub(super) fn record_rest(&mut self) -> impl Future<Output = ()> {
+        let stream = self.stream();
+        poll_fn(move |cx| {
+            let Some(mut shared) = stream.map(|stream| lock(stream)) else {
+                return Poll::Ready(());
+            };
             // The source wakes one task only, so the attempt must leave it alone.
             shared.is_held = true;
             while matches!(shared.state, Source::Open) && shared.recording.is_whole() {
@@ -160,8 +219,12 @@ impl<B: Body<Data = Bytes, Error: Into<BoxError>> + Unpin> Replay<B> {
 }
 
 impl<B> Replay<B> {
+    fn stream(&self) -> Option<&Arc<Mutex<Shared<B>>>> {
+        if let Self::Streamed(stream) = self { Some(stream) } else { None }
+    }
+
     fn lock(&self) -> Option<MutexGuard<'_, Shared<B>>> {
-        self.0.as_deref().map(lock)
+        self.stream().map(|stream| lock(stream))
     }
 
     /// Whether some of the caller's body is still to be read.
@@ -171,13 +234,20 @@ impl<B> Replay<B> {
 
     /// Whether the latest attempt has begun to read the body. Never so for an empty one.
     pub(super) fn upload_began(&self) -> bool {
-        self.lock().is_some_and(|shared| shared.was_polled)
+        match self {
+            Self::Whole(_, Some(was_read)) => was_read.load(Ordering::Acquire),
+            _ => self.lock().is_some_and(|shared| shared.was_polled),
+        }
     }
 
     /// Shows the body's data, or `None` unless all of it is at hand.
     pub(super) fn inspect<T>(&self, look: impl FnOnce(Option<&[u8]>) -> T) -> T {
         match self.lock() {
-            None => look(Some(&[])),
+            None => look(match self {
+                Self::Empty => Some(&[]),
+                Self::Whole(data, _) => Some(data),
+                Self::Unsent(_) | Self::Streamed(_) => None,
+            }),
             Some(shared)
                 if matches!(shared.state, Source::Ended) && shared.recording.is_whole() =>
             {
@@ -196,19 +266,30 @@ impl<B> Replay<B> {
     }
 
     /// Leaves the last attempt to finish its upload while the caller reads the response.
+    #[inline]
     pub(super) fn detach(&mut self) {
         // When the transport is done with the body, dropping it is all there is to do.
-        if let Some(shared) = self.0.take().filter(|shared| Arc::strong_count(shared) > 1) {
-            let mut shared = lock(&shared);
+        if let Some(stream) = self.stream().filter(|stream| Arc::strong_count(stream) > 1) {
+            let mut shared = lock(stream);
             shared.recording.stop_keeping();
+            shared.is_detached = true;
             shared.release();
         }
     }
 }
 
 impl<B> Drop for Replay<B> {
+    #[inline]
     fn drop(&mut self) {
-        if let Some(mut shared) = self.lock() {
+        if let Self::Whole(_, was_read) = self {
+            // An attempt that still holds the flag could raise it for another call.
+            if let Some(mut flag) = was_read.take()
+                && let Some(was_read) = Arc::get_mut(&mut flag)
+            {
+                *was_read.get_mut() = false;
+                spare::leave(&FLAGS, flag);
+            }
+        } else if let Some(mut shared) = self.lock().filter(|shared| !shared.is_detached) {
             shared.recording.discard();
             shared.end_turn();
         }
@@ -218,11 +299,13 @@ impl<B> Drop for Replay<B> {
 /// The request body that the inner service receives: the caller's frames, from the start.
 ///
 /// It yields every frame or ends with an error, never cleanly after a part.
-pub struct RequestBody<B> {
-    /// `None` once every frame is out.
-    shared: Option<Arc<Mutex<Shared<B>>>>,
-    turn: u32,
-    left: SizeHint,
+pub struct RequestBody<B>(Left<B>);
+
+/// What an attempt has yet to read.
+enum Left<B> {
+    Nothing,
+    Whole(Bytes, Arc<AtomicBool>),
+    Stream { shared: Arc<Mutex<Shared<B>>>, turn: u32, size: SizeHint },
 }
 
 impl<B> Body for RequestBody<B> {
@@ -233,8 +316,17 @@ impl<B> Body for RequestBody<B> {
         mut self: Pin<&mut Self>,
         cx: &mut Context<'_>,
     ) -> Poll<Option<Result<Frame<Bytes>, BoxError>>> {
-        let Some(mut shared) = self.shared.as_deref().map(lock) else { return Poll::Ready(None) };
-        if shared.turn != self.turn {
+        let (mut shared, turn, size) = match &mut self.0 {
+            Left::Nothing => return Poll::Ready(None),
+            Left::Whole(data, was_read) => {
+                was_read.store(true, Ordering::Release);
+                let frame = Frame::data(mem::take(data));
+                self.0 = Left::Nothing;
+                return Poll::Ready(Some(Ok(frame)));
+            }
+            Left::Stream { shared, turn, size } => (lock(shared), *turn, size),
+        };
+        if shared.turn != turn {
             return Poll::Ready(Some(Err(Cut::Abandoned.into())));
         }
         let frame = ready!(shared.poll_next(cx)).transpose()?;
@@ -242,20 +334,23 @@ impl<B> Body for RequestBody<B> {
         drop(shared);
 
         if is_last {
-            self.shared = None;
-            self.left = SizeHint::with_exact(0);
+            self.0 = Left::Nothing;
         } else if let Some(chunk) = frame.as_ref().and_then(Frame::data_ref) {
-            self.left = shrunk(&self.left, chunk.len() as u64);
+            *size = shrunk(size, chunk.len() as u64);
         }
         Poll::Ready(frame.map(Ok))
     }
 
     fn is_end_stream(&self) -> bool {
-        self.shared.is_none()
+        matches!(self.0, Left::Nothing)
     }
 
     fn size_hint(&self) -> SizeHint {
-        self.left
+        match &self.0 {
+            Left::Nothing => SizeHint::with_exact(0),
+            Left::Whole(data, _) => SizeHint::with_exact(data.len() as u64),
+            Left::Stream { size, .. } => *size,
+        }
     }
 }
 
@@ -270,7 +365,7 @@ fn shrunk(size: &SizeHint, by: u64) -> SizeHint {
 
 impl<B> fmt::Debug for RequestBody<B> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("RequestBody").field("left", &self.left).finish_non_exhaustive()
+        f.debug_struct("RequestBody").field("left", &self.size_hint()).finish_non_exhaustive()
     }
 }
 

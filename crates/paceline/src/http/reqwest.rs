@@ -1,23 +1,27 @@
 //! The reqwest face of the HTTP rules.
 
+use std::borrow::Cow;
 use std::error::Error as StdError;
-use std::future::poll_fn;
 use std::pin::Pin;
 use std::task::{Context, Poll};
+use std::time::Duration;
 use std::{fmt, mem};
 
-use http::{Extensions, Uri};
+use http::{Extensions, HeaderMap, StatusCode};
 use http_body::Body as _;
 use paceline_core::{Class, Verdict};
 use reqwest::{Body, Request, Response, ResponseBuilderExt, Url};
 use reqwest_middleware::{Error as ChainError, Middleware, Next};
-use tokio::sync::Mutex;
-use tower_service::Service;
 
+use super::client::{Answer, Client, Peeked, Target};
+use super::exchange::Exchange;
+use super::headers::KeptHeaders;
 use super::recording::REQUEST_LIMIT;
-use super::{Error, ErrorKind, Outcome, Provider, RequestBody, RequestOptions};
-use super::{exchange, transport};
+use super::replay::Replay;
+use super::{BoxError, Error, ErrorKind, Provider, RequestOptions, ResponseBody, transport};
 use crate::Line;
+use crate::driver::drive;
+use crate::line::Slot;
 
 /// Sends a reqwest client's requests through a [`Line`], by the rules of [this module](super).
 ///
@@ -87,120 +91,177 @@ impl PaceMiddleware {
     }
 }
 
-#[async_trait::async_trait]
+// Written out, since `async_trait` would hold the request twice over in the future.
 impl Middleware for PaceMiddleware {
-    async fn handle(
-        &self,
+    fn handle<'this, 'extensions, 'next, 'future>(
+        &'this self,
         mut request: Request,
-        extensions: &mut Extensions,
-        next: Next<'_>,
-    ) -> Result<Response, ChainError> {
-        let Ok(uri) = request.url().as_str().parse::<Uri>() else {
-            // reqwest refuses it for the same reason, with an error of its own.
-            return next.run(request, extensions).await;
-        };
-        let provider =
-            self.provider.unwrap_or_else(|| Provider::for_host(uri.host().unwrap_or("")));
-
-        let mut paced = http::Request::new(take_recorded_body(&mut request, provider));
-        *paced.method_mut() = request.method().clone();
-        *paced.uri_mut() = uri;
-        *paced.headers_mut() = mem::take(request.headers_mut());
-        if let Some(&options) = extensions.get::<RequestOptions>() {
-            paced.extensions_mut().insert(options);
+        extensions: &'extensions mut Extensions,
+        next: Next<'next>,
+    ) -> Pin<Box<dyn Future<Output = Result<Response, ChainError>> + Send + 'future>>
+    where
+        'this: 'future,
+        'extensions: 'future,
+        'next: 'future,
+    {
+        if !request.url().has_host() {
+            // reqwest refuses it, with an error of its own.
+            return next.run(request, extensions);
         }
-
-        let extensions = Mutex::new(extensions);
-        let chain = Chain { template: request, extensions, next, may_redirect: self.may_redirect };
-        let sent = exchange::send(self.line.clone(), Some(provider), &chain, paced).await;
-        let mut response = sent.map_err(ChainError::middleware)?;
-        if response.extensions().get::<Outcome>().is_some_and(|outcome| outcome.attempts == 0) {
-            // It only marked a redirect.
-            response.extensions_mut().remove::<Outcome>();
-        }
-        Ok(response.map(Body::wrap).into())
+        // A body in memory stays, since reqwest follows a 307 only with one of those.
+        let stream = request.body_mut().take_if(|body| body.as_bytes().is_none());
+        let mut exchange = Exchange::new(Chain {
+            template: request,
+            headers: KeptHeaders::default(),
+            stream: stream.map_or(Replay::Empty, Replay::new),
+            is_streamed: false,
+            extensions,
+            next,
+            may_redirect: self.may_redirect,
+        });
+        Box::pin(async move {
+            let options = {
+                let asked = exchange.client_mut().extensions.get::<RequestOptions>().copied();
+                exchange.plan(self.provider, &asked.unwrap_or_default())
+            };
+            let finished = drive(&self.line, &options, &mut exchange).await;
+            exchange.finish(&finished).map_err(ChainError::middleware)
+        })
     }
 }
 
-/// Takes a stream out of the request, to be recorded as it is sent. A body in memory stays, since
-/// reqwest follows a 307 only with one of those, and is shared only if a preset may read it.
-fn take_recorded_body(request: &mut Request, provider: Provider) -> Body {
-    let Some(body) = request.body() else { return Body::default() };
-    let recorded = match body.as_bytes() {
-        None => request.body_mut().take(),
-        Some(bytes) if provider == Provider::Generic || bytes.len() > REQUEST_LIMIT => None,
-        Some(_) => request.try_clone().and_then(|mut copy| copy.body_mut().take()),
-    };
-    recorded.unwrap_or_default()
-}
-
-/// The later middleware and the client, as a service.
+/// A request, and the later middleware and the client that it is for.
 struct Chain<'a> {
-    /// The request without its headers, and without its body if that is a stream.
+    /// Without its body if that is a stream, and without its headers once it has been sent.
     template: Request,
-    /// Lent to one attempt at a time.
-    extensions: Mutex<&'a mut Extensions>,
+    headers: KeptHeaders,
+    stream: Replay<Body>,
+    is_streamed: bool,
+    extensions: &'a mut Extensions,
     next: Next<'a>,
     may_redirect: bool,
 }
 
-impl<'a> Service<http::Request<RequestBody<Body>>> for &'a Chain<'_> {
-    type Response = http::Response<Body>;
-    type Error = Failure;
-    type Future = Pin<Box<dyn Future<Output = Result<Self::Response, Failure>> + Send + 'a>>;
+impl Client for Chain<'_> {
+    type Body = Body;
+    type Response = Response;
+    type Received = Response;
+    type Error = ChainError;
 
-    fn poll_ready(&mut self, _: &mut Context<'_>) -> Poll<Result<(), Failure>> {
+    #[inline]
+    fn target(&self) -> Target<'_> {
+        let url = self.template.url();
+        Target {
+            method: self.template.method(),
+            is_secure: url.scheme() == "https",
+            authority: Some(url.authority()),
+            path: url.path(),
+            query: url.query(),
+        }
+    }
+
+    fn path(&self) -> &str {
+        self.template.url().path()
+    }
+
+    fn headers(&self) -> Cow<'_, HeaderMap> {
+        self.headers.view(self.template.headers())
+    }
+
+    fn headers_mut(&mut self) -> &mut HeaderMap {
+        self.template.headers_mut()
+    }
+
+    fn replay(&self) -> &Replay<Body> {
+        &self.stream
+    }
+
+    fn replay_mut(&mut self) -> &mut Replay<Body> {
+        &mut self.stream
+    }
+
+    fn inspect_body<T>(&self, look: impl FnOnce(Option<&[u8]>) -> T) -> T {
+        match self.template.body() {
+            Some(body) => look(body.as_bytes().filter(|bytes| bytes.len() <= REQUEST_LIMIT)),
+            None => self.stream.inspect(look),
+        }
+    }
+
+    fn poll_ready(&mut self, _: &mut Context<'_>) -> Poll<Result<(), BoxError>> {
         Poll::Ready(Ok(()))
     }
 
-    fn call(&mut self, paced: http::Request<RequestBody<Body>>) -> Self::Future {
-        Box::pin(self.attempt(paced))
+    #[inline]
+    fn send(&mut self) -> impl Future<Output = Result<Response, ChainError>> {
+        let headers = self.headers.for_attempt(self.template.headers_mut());
+        let mut request = self.template.try_clone().expect("the template holds no stream");
+        *request.headers_mut() = headers;
+        let stream = self.stream.next_body();
+        self.is_streamed = !stream.is_end_stream();
+        if self.is_streamed {
+            *request.body_mut() = Some(Body::wrap(stream));
+        }
+        self.next.clone().run(request, self.extensions)
+    }
+
+    fn accept(received: Response) -> Response {
+        received
+    }
+
+    fn sort(&self, error: ChainError) -> (ErrorKind, Verdict, BoxError) {
+        let (kind, verdict) = self.judge(&error);
+        (kind, verdict, Box::new(Failure(error)))
+    }
+
+    fn was_redirected(&self, response: &Response) -> bool {
+        self.may_redirect && !is_same_target(response.url(), self.template.url())
     }
 }
 
-impl Chain<'_> {
-    async fn attempt(
-        &self,
-        paced: http::Request<RequestBody<Body>>,
-    ) -> Result<http::Response<Body>, Failure> {
-        let (head, mut body) = paced.into_parts();
-        let mut request = self.template.try_clone().expect("the template holds no stream");
-        *request.headers_mut() = head.headers;
-        let is_streamed = request.body().is_none() && !body.is_end_stream();
-        if is_streamed {
-            *request.body_mut() = Some(Body::wrap(body));
-        } else {
-            // Reading the shared copy is what records it for the preset.
-            while poll_fn(|cx| Pin::new(&mut body).poll_frame(cx).map(|frame| frame.is_some()))
-                .await
-                && !body.is_end_stream()
-            {}
-        }
-
-        let mut extensions = self.extensions.lock().await;
-        match self.next.clone().run(request, &mut extensions).await {
-            Ok(response) => Ok(self.convert(response)),
-            Err(error) => Err(Failure { error, is_streamed, may_redirect: self.may_redirect }),
-        }
+impl Answer for Response {
+    fn status(&self) -> StatusCode {
+        self.status()
     }
 
-    fn convert(&self, response: Response) -> http::Response<Body> {
-        let url = response.url().clone();
-        let was_redirected = self.may_redirect && !is_same_target(&url, self.template.url());
-        let mut response = http::Response::from(response);
-        if was_redirected {
-            response.extensions_mut().get_or_insert_default::<Outcome>().may_have_run = true;
-        }
-        // The URL survives in an extension that only a builder can add.
-        let mut builder = http::Response::builder();
-        if let Some(extensions) = builder.extensions_mut() {
-            mem::swap(extensions, response.extensions_mut());
-        }
-        if let Some(extensions) = builder.url(url).extensions_mut() {
-            mem::swap(extensions, response.extensions_mut());
-        }
-        response
+    fn headers(&self) -> &HeaderMap {
+        self.headers()
     }
+
+    fn extensions(&self) -> &Extensions {
+        self.extensions()
+    }
+
+    fn extensions_mut(&mut self) -> &mut Extensions {
+        self.extensions_mut()
+    }
+
+    fn has_arrived(&self) -> bool {
+        self.content_length() == Some(0)
+    }
+
+    async fn peek(self, patience: Duration, is_enough: fn(&[u8]) -> bool) -> (Self, Peeked) {
+        let (response, peeked) = opened(self).peek(patience, is_enough).await;
+        (response.map(Body::wrap).into(), peeked)
+    }
+
+    fn hold(self, slot: Slot) -> Self {
+        opened(self).hold(slot).map(Body::wrap).into()
+    }
+}
+
+/// The response with its body within reach, in a form that converts back without loss.
+fn opened(response: Response) -> http::Response<ResponseBody<Body>> {
+    let url = response.url().clone();
+    let mut response = http::Response::from(response);
+    // The URL survives in an extension that only a builder can add.
+    let mut builder = http::Response::builder();
+    if let Some(extensions) = builder.extensions_mut() {
+        mem::swap(extensions, response.extensions_mut());
+    }
+    if let Some(extensions) = builder.url(url).extensions_mut() {
+        mem::swap(extensions, response.extensions_mut());
+    }
+    response.map(ResponseBody::new)
 }
 
 /// A fragment is never sent, and reqwest drops it from the response's URL.
@@ -208,23 +269,16 @@ fn is_same_target(one: &Url, other: &Url) -> bool {
     one.as_str().split('#').next() == other.as_str().split('#').next()
 }
 
-/// An attempt's error, with what is needed to tell whether it may have run.
-#[derive(Debug)]
-pub(super) struct Failure {
-    error: ChainError,
-    is_streamed: bool,
-    may_redirect: bool,
-}
-
-impl Failure {
-    pub(super) fn sort(&self, uri: &Uri, upload_began: bool) -> (ErrorKind, Verdict) {
+impl Chain<'_> {
+    fn judge(&self, error: &ChainError) -> (ErrorKind, Verdict) {
+        let upload_began = self.stream.upload_began();
         let permanent = Verdict::new(Class::Permanent);
-        let error = match &self.error {
+        let error = match error {
             ChainError::Reqwest(error) => error,
             ChainError::Middleware(error) => {
                 let inner = error.downcast_ref::<Error>();
                 return inner.map_or((ErrorKind::Broken, permanent), |inner| {
-                    transport::sort(inner, uri, false)
+                    transport::sort(inner, true, false)
                 });
             }
         };
@@ -235,13 +289,17 @@ impl Failure {
         } else if error.is_timeout() && !error.is_connect() {
             (ErrorKind::TimedOut, Verdict::new(Class::TimedOut))
         } else {
-            transport::sort(error, uri, self.is_streamed && upload_began)
+            transport::sort(error, true, upload_began)
         };
         // Only a stream that was never read proves that no earlier hop took the request.
         verdict.may_have_run |= self.may_redirect && (upload_began || !self.is_streamed);
         (kind, verdict)
     }
 }
+
+/// An attempt's error.
+#[derive(Debug)]
+struct Failure(ChainError);
 
 impl fmt::Display for Failure {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -252,7 +310,7 @@ impl fmt::Display for Failure {
 impl StdError for Failure {
     fn source(&self) -> Option<&(dyn StdError + 'static)> {
         // `ChainError` is transparent, and would hide the error that it holds.
-        Some(match &self.error {
+        Some(match &self.0 {
             ChainError::Reqwest(error) => error,
             ChainError::Middleware(error) => error.as_ref(),
         })

@@ -8,9 +8,11 @@ use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
 use bytes::Bytes;
+use http::{Extensions, HeaderMap, Response, StatusCode};
 use http_body::{Body, Frame, SizeHint};
 use paceline_http::BODY_LIMIT;
 
+use super::client::{Answer, Peeked};
 use crate::line::Slot;
 
 /// The body that the caller receives: every byte, trailer and error, as the server sent them.
@@ -30,7 +32,7 @@ impl<R: Body<Data = Bytes> + Unpin> ResponseBody<R> {
 
     /// Returns the start of the body: up to [`BODY_LIMIT`] bytes, or as many as are enough, or
     /// as many as came in time.
-    pub(super) async fn peek(&mut self, patience: Duration, is_enough: fn(&[u8]) -> bool) -> Bytes {
+    async fn peek(&mut self, patience: Duration, is_enough: fn(&[u8]) -> bool) -> Bytes {
         let mut start = Vec::new();
         let read = async {
             while start.len() < BODY_LIMIT && self.peeked.is_empty() && !is_enough(&start) {
@@ -58,15 +60,8 @@ impl<R: Body<Data = Bytes> + Unpin> ResponseBody<R> {
     }
 
     /// Whether peeking ran into an error.
-    pub(super) fn is_broken(&self) -> bool {
+    fn is_broken(&self) -> bool {
         matches!(self.peeked.back(), Some(Err(_)))
-    }
-
-    /// Keeps a concurrency slot if the server has more to send.
-    pub(super) fn occupy(&mut self, slot: impl FnOnce() -> Option<Slot>) {
-        if !self.has_arrived() {
-            self.slot = slot();
-        }
     }
 
     fn has_arrived(&self) -> bool {
@@ -81,6 +76,40 @@ impl<R: Body<Data = Bytes> + Unpin> ResponseBody<R> {
             self.slot = None;
         }
         Poll::Ready(next)
+    }
+}
+
+impl<R: Body<Data = Bytes> + Unpin> Answer for Response<ResponseBody<R>> {
+    fn status(&self) -> StatusCode {
+        self.status()
+    }
+
+    fn headers(&self) -> &HeaderMap {
+        self.headers()
+    }
+
+    fn extensions(&self) -> &Extensions {
+        self.extensions()
+    }
+
+    fn extensions_mut(&mut self) -> &mut Extensions {
+        self.extensions_mut()
+    }
+
+    fn has_arrived(&self) -> bool {
+        self.body().has_arrived()
+    }
+
+    async fn peek(mut self, patience: Duration, is_enough: fn(&[u8]) -> bool) -> (Self, Peeked) {
+        let body = self.body_mut();
+        let start = body.peek(patience, is_enough).await;
+        let peeked = Peeked { start, is_broken: body.is_broken(), has_arrived: body.has_arrived() };
+        (self, peeked)
+    }
+
+    fn hold(mut self, slot: Slot) -> Self {
+        self.body_mut().slot = Some(slot);
+        self
     }
 }
 

@@ -3,7 +3,6 @@
 use std::error::Error as StdError;
 use std::{io, iter};
 
-use http::Uri;
 use hyper_util::client::legacy::Error as ClientError;
 use paceline_core::{Class, Verdict};
 use rustls::AlertDescription as Alert;
@@ -16,11 +15,7 @@ type Cause<'a> = &'a (dyn StdError + 'static);
 const MAX_CAUSES: usize = 32;
 
 /// Only proof counts: an error that is not recognised may have come after the request ran.
-pub(super) fn sort(error: Cause<'_>, uri: &Uri, upload_began: bool) -> (ErrorKind, Verdict) {
-    #[cfg(feature = "reqwest")]
-    if let Some(failure) = error.downcast_ref::<super::reqwest::Failure>() {
-        return failure.sort(uri, upload_began);
-    }
+pub(super) fn sort(error: Cause<'_>, has_host: bool, upload_began: bool) -> (ErrorKind, Verdict) {
     let mut sorted = (ErrorKind::Broken, Verdict::new(Class::Transient));
     for cause in iter::successors(Some(error), |cause| beneath(*cause)).take(MAX_CAUSES) {
         if let Some(inner) = cause.downcast_ref::<Error>() {
@@ -30,7 +25,7 @@ pub(super) fn sort(error: Cause<'_>, uri: &Uri, upload_began: bool) -> (ErrorKin
             return (inner.kind(), verdict);
         } else if is_bad_certificate(cause) {
             return (ErrorKind::Certificate, Verdict::new(Class::Permanent).never_ran());
-        } else if cause.is::<ClientError>() && cause.source().is_none() && uri.host().is_none() {
+        } else if cause.is::<ClientError>() && cause.source().is_none() && !has_host {
             // The client had nowhere to connect to, which no server is to blame for.
             return (ErrorKind::Connect, Verdict::new(Class::Permanent).never_ran());
         } else if is_failed_connect(cause) {
