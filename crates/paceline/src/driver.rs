@@ -7,6 +7,7 @@ use std::time::Duration;
 use paceline_core::{CallOptions, Class, GaveUp, Verdict};
 
 use crate::attempts::{Attempts, Settled};
+use crate::line::Shared;
 use crate::{Attempt, Line};
 
 /// The name in the events of these calls.
@@ -35,6 +36,14 @@ pub(crate) struct Finished {
     pub waited: Duration,
 }
 
+fn begun<'a, 'line>(
+    attempts: &'a mut Option<Box<Attempts<&'line Shared>>>,
+    line: &'line Line,
+    options: &CallOptions,
+) -> &'a mut Attempts<&'line Shared> {
+    attempts.get_or_insert_with(|| Box::new(line.attempts(NAME, *options)))
+}
+
 /// Runs one call to its end.
 pub(crate) async fn drive(
     line: &Line,
@@ -44,11 +53,10 @@ pub(crate) async fn drive(
     let mut pass = line.pass(options);
     // Boxed, so that a healthy call's future is small.
     let mut attempts = None;
-    let begin = || Box::new(line.attempts(NAME, *options));
     let gave_up = loop {
         let attempt = match &pass {
             Some(pass) => Attempt::first(pass, options),
-            None => match poll_fn(|cx| attempts.get_or_insert_with(begin).poll_turn(cx)).await {
+            None => match poll_fn(|cx| begun(&mut attempts, line, options).poll_turn(cx)).await {
                 Ok(attempt) => attempt,
                 Err(gave_up) => break Some(gave_up),
             },
@@ -67,7 +75,7 @@ pub(crate) async fn drive(
             Some(Err(pass)) => attempts = Some(Box::new(Attempts::after(pass, NAME, *options))),
             None => {}
         }
-        match attempts.get_or_insert_with(begin).settle(&verdict) {
+        match begun(&mut attempts, line, options).settle(&verdict) {
             Settled::Done => break None,
             Settled::Retry(_) => {}
             Settled::GaveUp(gave_up) => break Some(gave_up),

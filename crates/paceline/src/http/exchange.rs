@@ -194,7 +194,7 @@ impl<C: Client> Exchange<C> {
     }
 
     /// Judges the latest attempt's response, if it had one.
-    #[inline]
+    #[inline(always)]
     fn read(&mut self, line: &Line, peeked: Option<&Peeked>, verdict: &mut Verdict) {
         let Some(Ok(response)) = &self.last else { return };
         let status = response.status();

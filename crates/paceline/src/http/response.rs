@@ -15,11 +15,14 @@ use paceline_http::BODY_LIMIT;
 use super::client::{Answer, Peeked};
 use crate::line::Slot;
 
+type Frames<E> = VecDeque<Result<Frame<Bytes>, E>>;
+
 /// The body that the caller receives: every byte, trailer and error, as the server sent them.
 ///
 /// Under a concurrency limit it holds the call's slot until it ends or is dropped.
 pub struct ResponseBody<R: Body> {
-    peeked: VecDeque<Result<Frame<Bytes>, R::Error>>,
+    /// Boxed, since most responses have none and are moved several times.
+    peeked: Option<Box<Frames<R::Error>>>,
     /// `None` once it has ended or failed.
     rest: Option<R>,
     slot: Option<Slot>,
@@ -27,7 +30,7 @@ pub struct ResponseBody<R: Body> {
 
 impl<R: Body<Data = Bytes> + Unpin> ResponseBody<R> {
     pub(super) fn new(body: R) -> Self {
-        Self { peeked: VecDeque::new(), rest: Some(body), slot: None }
+        Self { peeked: None, rest: Some(body), slot: None }
     }
 
     /// Returns the start of the body: up to [`BODY_LIMIT`] bytes, or as many as are enough, or
@@ -35,16 +38,20 @@ impl<R: Body<Data = Bytes> + Unpin> ResponseBody<R> {
     async fn peek(&mut self, patience: Duration, is_enough: fn(&[u8]) -> bool) -> Bytes {
         let mut start = Vec::new();
         let read = async {
-            while start.len() < BODY_LIMIT && self.peeked.is_empty() && !is_enough(&start) {
+            while start.len() < BODY_LIMIT && self.last_peeked().is_none() && !is_enough(&start) {
                 match poll_fn(|cx| self.poll_rest(cx)).await.map(|next| next.map(Frame::into_data))
                 {
                     Some(Ok(Ok(mut chunk))) => {
                         let room = BODY_LIMIT - start.len();
                         start.extend_from_slice(&chunk.split_to(room.min(chunk.len())));
-                        self.peeked.extend((!chunk.is_empty()).then(|| Ok(Frame::data(chunk))));
+                        self.peeked
+                            .get_or_insert_default()
+                            .extend((!chunk.is_empty()).then(|| Ok(Frame::data(chunk))));
                     }
-                    Some(Ok(Err(trailers))) => self.peeked.push_back(Ok(trailers)),
-                    Some(Err(error)) => self.peeked.push_back(Err(error)),
+                    Some(Ok(Err(trailers))) => {
+                        self.peeked.get_or_insert_default().push_back(Ok(trailers))
+                    }
+                    Some(Err(error)) => self.peeked.get_or_insert_default().push_back(Err(error)),
                     None => break,
                 }
             }
@@ -54,14 +61,18 @@ impl<R: Body<Data = Bytes> + Unpin> ResponseBody<R> {
 
         let start = Bytes::from(start);
         if !start.is_empty() {
-            self.peeked.push_front(Ok(Frame::data(start.clone())));
+            self.peeked.get_or_insert_default().push_front(Ok(Frame::data(start.clone())));
         }
         start
     }
 
+    fn last_peeked(&self) -> Option<&Result<Frame<Bytes>, R::Error>> {
+        self.peeked.as_ref()?.back()
+    }
+
     /// Whether peeking ran into an error.
     fn is_broken(&self) -> bool {
-        matches!(self.peeked.back(), Some(Err(_)))
+        matches!(self.last_peeked(), Some(Err(_)))
     }
 
     fn has_arrived(&self) -> bool {
@@ -121,19 +132,19 @@ impl<R: Body<Data = Bytes> + Unpin> Body for ResponseBody<R> {
         mut self: Pin<&mut Self>,
         cx: &mut Context<'_>,
     ) -> Poll<Option<Result<Frame<Bytes>, R::Error>>> {
-        match self.peeked.pop_front() {
+        match self.peeked.as_deref_mut().and_then(VecDeque::pop_front) {
             Some(next) => Poll::Ready(Some(next)),
             None => self.poll_rest(cx),
         }
     }
 
     fn is_end_stream(&self) -> bool {
-        self.peeked.is_empty() && self.has_arrived()
+        self.last_peeked().is_none() && self.has_arrived()
     }
 
     fn size_hint(&self) -> SizeHint {
         let mut peeked = 0;
-        for next in &self.peeked {
+        for next in self.peeked.as_deref().into_iter().flatten() {
             match next.as_ref().ok().and_then(Frame::data_ref) {
                 Some(chunk) => peeked += chunk.len() as u64,
                 // With an exact size, a server would end the message before the error or trailers.

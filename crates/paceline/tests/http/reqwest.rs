@@ -63,6 +63,22 @@ async fn a_redirected_response_keeps_its_url_version_and_extensions() {
 }
 
 #[tokio::test]
+async fn a_response_that_was_peeked_at_or_holds_a_slot_is_intact() {
+    let line = Line::builder().max_concurrency(1).build().unwrap();
+    let client = builder(PaceMiddleware::new(line)).build();
+    let mock = Mock::start([reply(404, &[], "gone"), reply(200, &[], "hi")]).await;
+    let url = format!("{}/a?b", mock.url);
+    // The first has arrived whole, so it must leave the slot to the second.
+    let peeked = client.get(&url).send().await.unwrap();
+    let holding = client.get(&url).send().await.unwrap();
+    for (response, text) in [(peeked, "gone"), (holding, "hi")] {
+        assert_eq!(response.url().as_str(), url);
+        assert!(response.remote_addr().is_some());
+        assert_eq!(response.text().await.unwrap(), text);
+    }
+}
+
+#[tokio::test]
 async fn a_response_streams() {
     let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
     let url = format!("http://{}", listener.local_addr().unwrap());
