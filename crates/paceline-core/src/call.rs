@@ -12,6 +12,7 @@ use crate::gave_up::Refusal;
 use crate::queue::{Place, Rank};
 use crate::state::State;
 use crate::ticket::Ticket;
+use crate::time::Total;
 use crate::{Clock, GaveUp, Line, Moment, Verdict};
 
 /// What one call asks of its line. Durations that are unset come from the line's settings.
@@ -111,9 +112,9 @@ struct History {
     rank: Option<Rank>,
     /// When the present sleep or stay in the queue began.
     since: Moment,
-    waited: Duration,
+    waited: Total,
     /// The part of `waited` that counts against `max_wait`.
-    charged: Duration,
+    charged: Total,
     /// The present sleep counts against `max_wait` only from this moment, or from `since`.
     free_until: Moment,
     may_have_run: bool,
@@ -140,7 +141,7 @@ struct Progress {
     /// Sends of the same work by earlier calls, which count against `max_attempts`.
     earlier_sends: u32,
     phase: Phase,
-    history: Option<History>,
+    history: History,
 }
 
 impl<L: AsRef<Line> + Clock> Call<L> {
@@ -159,7 +160,7 @@ impl<L: AsRef<Line> + Clock> Call<L> {
             attempts: 0,
             earlier_sends: 0,
             phase: Phase::New,
-            history: None,
+            history: History::default(),
         };
         Self { line, progress }
     }
@@ -184,7 +185,7 @@ impl<L: AsRef<Line> + Clock> Call<L> {
     /// How long the call has queued and slept.
     #[inline]
     pub fn waited(&self) -> Duration {
-        self.progress.history.as_ref().map_or(Duration::ZERO, |history| history.waited)
+        self.progress.history.waited.get()
     }
 
     /// Takes the first turn without the lock, if the line is healthy. If not, [`poll`](Self::poll).
@@ -245,14 +246,10 @@ impl<L: AsRef<Line> + Clock> Drop for Call<L> {
 }
 
 impl Progress {
-    fn history(&mut self) -> &mut History {
-        self.history.get_or_insert_default()
-    }
-
     /// The call's place in the order, which it keeps from its first need of one.
     fn rank(&mut self, state: &mut State) -> Rank {
         let (priority, is_first) = (self.options.priority, self.attempts == 0);
-        *self.history().rank.get_or_insert_with(|| state.new_rank(priority, is_first))
+        *self.history.rank.get_or_insert_with(|| state.new_rank(priority, is_first))
     }
 
     #[inline]
@@ -273,8 +270,8 @@ impl Progress {
         self.phase = Phase::Over;
         state.totals.gave_up += 1;
         let Refusal { reason, retry_after } = refusal;
-        let History { waited, may_have_run, .. } = *self.history();
-        GaveUp { reason, attempts: self.attempts, waited, retry_after, may_have_run }
+        let History { waited, may_have_run, .. } = self.history;
+        GaveUp { reason, attempts: self.attempts, waited: waited.get(), retry_after, may_have_run }
     }
 
     fn cancel(&mut self, line: &Line, now: Moment) {

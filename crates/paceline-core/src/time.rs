@@ -48,6 +48,21 @@ impl Sub for Moment {
     }
 }
 
+/// A sum of spans, in half the room of a `Duration`.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Total(Moment);
+
+impl Total {
+    pub fn add(&mut self, span: Duration) {
+        self.0 = self.0 + span;
+    }
+
+    #[inline]
+    pub fn get(self) -> Duration {
+        self.0 - Moment::ZERO
+    }
+}
+
 /// A source of time, read only when a decision needs it. A [`Moment`] is a clock that stands still.
 pub trait Clock {
     /// The present.

@@ -2,9 +2,9 @@
 //!
 //! Every way of calling is `turn`, an attempt, `settle`, and round again.
 
-use std::future::{Future, poll_fn};
+use std::future::Future;
 use std::ops::Deref;
-use std::pin::{Pin, pin};
+use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll, Wake, Waker};
 use std::thread::{self, Thread};
@@ -108,12 +108,8 @@ impl<L: Deref<Target = Shared>> Attempts<L> {
 
     /// Waits until the call may make its next attempt.
     #[inline]
-    pub async fn turn(&mut self) -> Result<Attempt, GaveUp> {
-        if let Some(attempt) = self.try_turn() {
-            return Ok(attempt);
-        }
-        let mut timer = pin!(None);
-        poll_fn(|cx| self.poll_wait(cx, |until, cx| poll_until(timer.as_mut(), until, cx))).await
+    pub fn turn(&mut self) -> Turn<'_, L> {
+        Turn { attempts: self, timer: None }
     }
 
     #[inline(always)]
@@ -224,6 +220,30 @@ impl<L: Deref<Target = Shared>> Attempts<L> {
             if parked.elapsed() >= wait {
                 // Tokio's clock may be paused, and would never get there.
                 clock.skip_to(until);
+            }
+        }
+    }
+}
+
+pin_project_lite::pin_project! {
+    /// A wait for a turn. An `async fn` would make each waiting call larger.
+    pub(crate) struct Turn<'a, L: Deref<Target = Shared>> {
+        attempts: &'a mut Attempts<L>,
+        #[pin]
+        timer: Option<Sleep>,
+    }
+}
+
+impl<L: Deref<Target = Shared>> Future for Turn<'_, L> {
+    type Output = Result<Attempt, GaveUp>;
+
+    #[inline]
+    fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
+        let mut turn = self.project();
+        match turn.attempts.try_turn() {
+            Some(attempt) => Poll::Ready(Ok(attempt)),
+            None => {
+                turn.attempts.poll_wait(cx, |until, cx| poll_until(turn.timer.as_mut(), until, cx))
             }
         }
     }

@@ -233,29 +233,30 @@ impl<'a, J> CallBuilder<'a, J> {
     /// # Errors
     /// The last attempt's result, with the reason for giving up.
     #[inline]
-    #[expect(clippy::manual_async_fn, reason = "an async fn would copy its arguments at each call")]
     pub fn call_with<T, E, F>(
-        mut self,
+        self,
         mut operation: impl FnMut(Attempt) -> F,
     ) -> impl Future<Output = CallResult<T, E, J>>
     where
         F: Future<Output = Result<T, E>>,
         J: Judge<T, E>,
     {
+        let mut stage = Stage::Unsent(self);
         async move {
-            let mut call = match self.line.pass(&self.options) {
-                None => self.begin(),
+            let Stage::Unsent(unsent) = &mut stage else { unreachable!("it has just begun") };
+            let call = match unsent.line.pass(&unsent.options) {
+                None => stage.record(None),
                 Some(pass) => {
-                    let attempt = Attempt::first(&pass, &self.options);
+                    let attempt = Attempt::first(&pass, &unsent.options);
                     let result = attempt.run(operation(attempt)).await;
-                    let verdict = verdict_on(&mut self.judge, &result);
-                    let Err(pass) = pass.succeed(&verdict, &self.options) else {
+                    let verdict = verdict_on(&mut unsent.judge, &result);
+                    let Err(pass) = pass.succeed(&verdict, &unsent.options) else {
                         let Some(Ok(value)) = result else {
                             unreachable!("only a value is a success")
                         };
                         return Ok(value);
                     };
-                    let mut call = self.resume(pass);
+                    let call = stage.record(Some(pass));
                     if let ControlFlow::Break(result) = call.settle_as(verdict, result) {
                         return result;
                     }
@@ -379,6 +380,27 @@ impl<'a, J> CallBuilder<'a, J> {
     fn map_judge<K>(self, map: impl FnOnce(J) -> K) -> CallBuilder<'a, K> {
         let Self { line, name, options, judge } = self;
         CallBuilder { line, name, options, judge: map(judge) }
+    }
+}
+
+/// An async call's options and then its record, in one place. Apart, its future would hold both.
+enum Stage<'a, T, E, J: Judge<T, E>> {
+    Unsent(CallBuilder<'a, J>),
+    Recorded(Judged<&'a Shared, T, E, J>),
+    Changing,
+}
+
+impl<'a, T, E, J: Judge<T, E>> Stage<'a, T, E, J> {
+    #[inline(always)]
+    fn record(&mut self, pass: Option<Pass<'a>>) -> &mut Judged<&'a Shared, T, E, J> {
+        if let Self::Unsent(unsent) = std::mem::replace(self, Self::Changing) {
+            *self = Self::Recorded(match pass {
+                Some(pass) => unsent.resume(pass),
+                None => unsent.begin(),
+            });
+        }
+        let Self::Recorded(call) = self else { unreachable!("a call is recorded once") };
+        call
     }
 }
 

@@ -92,8 +92,8 @@ async fn a_waiting_call_takes_under_a_kibibyte() {
     assert_eq!(line.snapshot().queued, CALLS);
     let each = memory.bytes_current as usize / CALLS;
     println!("{each} bytes for each waiting call");
-    // A tokio task adds up to 300 bytes.
-    assert!(each < 700);
+    // A tokio task adds up to 400 bytes, with its alignment.
+    assert!(each < 600);
 
     let straggler = calls.pop();
     let kept = memory.bytes_current + measure(|| drop(calls)).bytes_current;

@@ -36,7 +36,7 @@ pub(super) struct Setbacks {
 
 impl Progress {
     fn setbacks(&mut self) -> &mut Setbacks {
-        self.history().setbacks.get_or_insert_default()
+        self.history.setbacks.get_or_insert_default()
     }
 
     pub(super) fn report(&mut self, line: &Line, now: Moment, verdict: &Verdict) -> Next {
@@ -45,7 +45,7 @@ impl Progress {
             Phase::Sent(ticket) => ticket,
             _ => panic!("no attempt is running"),
         };
-        self.history().may_have_run |= verdict.may_have_run;
+        self.history.may_have_run |= verdict.may_have_run;
         // Before the lock is taken, since the delays may be the user's code.
         let settings = &line.settings;
         let backoff = verdict
@@ -128,9 +128,9 @@ impl Progress {
         let delay = until.max(resume).max(lane.due_at(cost)) - now;
         let rank = self.rank(state);
         self.phase = Phase::Sleeping { rank, until, needs_funds: class.is_failure() };
-        self.history().since = now;
+        self.history.since = now;
         // A late timer is part of a free sleep, or many of them would add up to `max_wait`.
-        self.history().free_until =
+        self.history.free_until =
             if is_free && asked <= sleep { Moment::NEVER } else { free_until };
         state.totals.sleeping += 1;
         Ok(Next::Retry { delay })
@@ -188,7 +188,7 @@ impl Progress {
         backoff: Spread,
     ) -> Duration {
         let (now, priority) = (state.now, self.options.priority);
-        let history = self.history();
+        let history = &mut self.history;
         let setbacks = history.setbacks.get_or_insert_default();
         let is_first = setbacks.failures == 0;
         let others_pass = state.newest_success > setbacks.last_failed_after;

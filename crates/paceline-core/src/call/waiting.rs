@@ -30,7 +30,7 @@ impl Progress {
             }
             Phase::Sleeping { rank, needs_funds, .. } => {
                 state.end_sleep(rank);
-                let free_until = self.history().free_until;
+                let free_until = self.history.free_until;
                 self.end_wait(state, free_until);
                 needs_funds && !self.is_lone_marathon(&line.settings, state)
             }
@@ -69,7 +69,7 @@ impl Progress {
         if let (Err(ready), Profile::Standard) = (funded, settings.profile) {
             return Err(Refusal { reason: Reason::Budget, retry_after: Some(ready - now) });
         }
-        self.history().since = now;
+        self.history.since = now;
         let rank = self.rank(state);
 
         if funded.is_ok()
@@ -128,7 +128,7 @@ impl Progress {
         if let Some(answer) = state.queue.collect(place, &mut state.lanes, now) {
             self.end_wait(state, charged_from);
             let ticket = answer?;
-            let is_late = now > self.send_by() && now > self.history().since;
+            let is_late = now > self.send_by() && now > self.history.since;
             if now < self.deadline() && !is_late {
                 return Ok(self.send(state, ticket));
             }
@@ -164,8 +164,8 @@ impl Progress {
 
     /// When the present stay began to count against `max_wait`. In bulk work, time in a
     /// queue that is moving does not.
-    fn charged_from(&mut self, settings: &Settings, state: &mut State) -> Moment {
-        let since = self.history().since;
+    fn charged_from(&self, settings: &Settings, state: &mut State) -> Moment {
+        let since = self.history.since;
         if settings.profile == Profile::Standard {
             return since;
         }
@@ -176,13 +176,13 @@ impl Progress {
     }
 
     /// The last moment until which the call can wait, and the limit that sets it.
-    pub(super) fn limit(&mut self, settings: &Settings, charged_from: Moment) -> (Moment, Reason) {
+    pub(super) fn limit(&self, settings: &Settings, charged_from: Moment) -> (Moment, Reason) {
         let patience =
             self.options.max_wait.unwrap_or_else(|| settings.patience(self.options.deadline));
         let limits = [
             (self.deadline(), Reason::Deadline),
             (self.send_by(), Reason::MaxElapsed),
-            (charged_from + patience.saturating_sub(self.history().charged), Reason::MaxWait),
+            (charged_from + patience.saturating_sub(self.history.charged.get()), Reason::MaxWait),
         ];
         limits
             .into_iter()
@@ -190,10 +190,10 @@ impl Progress {
     }
 
     fn end_wait(&mut self, state: &mut State, charged_from: Moment) {
-        let history = self.history();
+        let history = &mut self.history;
         let waited = state.now - history.since;
-        history.waited = history.waited.saturating_add(waited);
-        history.charged = history.charged.saturating_add(state.now - charged_from);
+        history.waited.add(waited);
+        history.charged.add(state.now - charged_from);
     }
 
     fn send(&mut self, state: &mut State, ticket: Ticket) -> Step {
