@@ -151,12 +151,11 @@ impl Client for Chain<'_> {
     #[inline]
     fn target(&self) -> Target<'_> {
         let url = self.template.url();
-        let path = url.path();
         Target {
             method: self.template.method(),
             is_secure: url.scheme() == "https",
-            authority: Some(authority(url, path)),
-            path,
+            authority: Some(url.authority()),
+            path: url.path(),
             query: url.query(),
         }
     }
@@ -263,14 +262,6 @@ fn opened(response: Response) -> http::Response<ResponseBody<Body>> {
         mem::swap(extensions, response.extensions_mut());
     }
     response.map(ResponseBody::new)
-}
-
-/// What lies between `://` and the URL's own `path`. `Url::authority` searches the text for it.
-#[inline]
-fn authority<'a>(url: &'a Url, path: &str) -> &'a str {
-    let text = url.as_str();
-    let end = path.as_ptr().addr().wrapping_sub(text.as_ptr().addr());
-    text.get(url.scheme().len() + "://".len()..end).unwrap_or_else(|| url.authority())
 }
 
 /// A fragment is never sent, and reqwest drops it from the response's URL.
