@@ -20,13 +20,13 @@ const STRAY_AFTER_SENDS: u64 = 100;
 /// The pause after a possible stray, which keeps it from being a hot loop.
 const STRAY_PAUSE_SECS: f64 = 0.02;
 /// Requests overtake one another, so a reported quota is followed this share of a round trip late.
-const LAG_SHARE: f64 = 0.36;
+const LAG_SHARE: f64 = 0.33;
 /// This many refusals despite following a quota mean that it is not the whole story.
-const SURPRISES_TO_LEARN: f64 = 2.1;
+const SURPRISES_TO_LEARN: f64 = 0.84;
 /// Each success takes this share off the surprises.
-const SURPRISE_FADE: f64 = 0.0034;
+const SURPRISE_FADE: f64 = 0.0024;
 /// Below this, the quota is trusted alone again.
-const SURPRISES_TO_TRUST: f64 = 0.015;
+const SURPRISES_TO_TRUST: f64 = 0.028;
 
 /// Sending since the key last had no learned pace.
 #[derive(Debug, Default)]
@@ -104,7 +104,6 @@ impl Pacing {
             learner.on_send(now);
         }
         for (quota, amount) in [(&mut self.requests, 1), (&mut self.cost, cost)] {
-            quota.take_if(|quota| quota.is_stale(now));
             if let Some(quota) = quota {
                 quota.take(amount, now);
             }
@@ -120,7 +119,10 @@ impl Pacing {
         now: Moment,
     ) {
         let follow = |allowance: &mut Option<Allowance>, quota: Option<Quota>, amount, since| {
-            let Some(quota) = quota else { return };
+            let Some(quota) = quota else {
+                allowance.take_if(|known| verdict.class == Class::Success && known.is_stale(now));
+                return;
+            };
             Allowance::follow(
                 allowance,
                 Reading::new(quota, amount, since, ticket, verdict, now),

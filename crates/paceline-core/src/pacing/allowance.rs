@@ -9,7 +9,7 @@ use crate::{Class, Moment, Quota, Reset, Verdict};
 
 /// A quota with room for this many more calls, and at least half left, needs no watching.
 const ROOMY_CALLS: u64 = 1024;
-/// A quota that has not been reported for this long after its reset is no longer followed.
+/// A quota that replies have stopped reporting is followed for this long after its reset.
 const STALE_AFTER: Duration = Duration::from_secs(120);
 
 impl Quota {
@@ -129,11 +129,10 @@ impl Allowance {
     }
 
     pub fn ready_at(&self, amount: u64, lag_secs: f64) -> Moment {
-        let ready = match &self.supply {
+        match &self.supply {
             Supply::Refill(refill) => refill.ready_at(amount as f64).plus_secs(lag_secs),
             Supply::Window(window) => window.ready_at(amount as f64, lag_secs),
-        };
-        ready.min(self.stale_at.plus_secs(1.0))
+        }
     }
 
     pub fn take(&mut self, amount: u64, now: Moment) {

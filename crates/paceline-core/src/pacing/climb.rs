@@ -1,12 +1,13 @@
 //! How the pace rises between refusals: from just under the estimate, gently, then ever faster.
 
 /// The pace resumes this share of the doubt below the estimate.
-const DIP: f64 = 0.2;
+const DIP: f64 = 0.12;
 /// Growth, in doubts, for each stage of the climb.
-const STEADY_GROWTH: f64 = 0.67;
-/// Growth that takes over after a few stages without a refusal, and finds a raised quota.
-const LATE_GROWTH: f64 = 0.05;
-const LATE_POWER: f64 = 2.2;
+const STEADY_GROWTH: f64 = 0.9;
+/// Growth that takes over when a refusal is overdue, whatever the doubt, and finds a raised quota.
+const LATE_GROWTH: f64 = 0.07;
+const LATE_POWER: f64 = 1.7;
+const OVERDUE_STAGES: f64 = 1.1;
 /// No pace is above e to this power times the estimate, which keeps the arithmetic finite.
 const MOST_GROWTH: i32 = 30;
 
@@ -32,8 +33,9 @@ impl Climb {
     }
 
     pub fn rate_at(&self, stages: f64) -> f64 {
-        let growth = STEADY_GROWTH * stages + LATE_GROWTH * stages.powf(LATE_POWER) - DIP;
-        self.estimate * (self.doubt * growth).min(MOST_GROWTH.into()).exp()
+        let steady = self.doubt * (STEADY_GROWTH * stages - DIP);
+        let late = LATE_GROWTH * (stages - OVERDUE_STAGES).max(0.0).powf(LATE_POWER);
+        self.estimate * (steady + late).min(MOST_GROWTH.into()).exp()
     }
 
     /// The rate at which the climb began to overspend, had a bucket of `burst` just run dry at

@@ -12,66 +12,75 @@ use crate::ceiling::TIMER_SLACK_SECS;
 use crate::ticket::{Ticket, Traffic};
 
 /// The first guess: most quotas allow a burst of a second or two's worth.
-const FIRST_SHARE: f64 = 0.6;
+const FIRST_SHARE: f64 = 0.43;
 /// A server that asks for a second's wait probably counts by the second.
-const FIRST_SHARE_AFTER_A_SECOND: f64 = 1.2;
+const FIRST_SHARE_AFTER_A_SECOND: f64 = 2.5;
 /// Added to the first guess, so that lines which got little or nothing start alike.
-const FIRST_FLOOR: f64 = 3.0;
+const FIRST_FLOOR: f64 = 4.4;
 /// The doubt of the first guess, and the most there ever is.
-const MOST_DOUBT: f64 = 1.0;
-const FIRST_STAGE_SENDS: f64 = 6.0;
+const MOST_DOUBT: f64 = 0.92;
+const FIRST_STAGE_SENDS: f64 = 2.3;
 /// Where each refusal costs a second, the first search is slower.
-const FIRST_STAGE_SECS_WITH_WAITS: f64 = 1.4;
+const FIRST_STAGE_SECS_WITH_WAITS: f64 = 0.58;
 
 /// The old estimate weighs as much as this many sends, so one unlucky refusal changes little.
-const PRIOR_SENDS: f64 = 7.7;
+const PRIOR_SENDS: f64 = 11.0;
 /// A run much longer than this speaks for itself.
-const CONVINCING_SENDS: f64 = 100.0;
+const CONVINCING_SENDS: f64 = 69.0;
 /// The old estimate also weighs this share of a stage, which grows as it settles.
-const PRIOR_STAGES: f64 = 0.12;
+const PRIOR_STAGES: f64 = 0.13;
 /// A one-second wait hides how much was there; move this far toward the rate that was refused.
-const TRUST_IN_REFUSED_RATE: f64 = 0.4;
-/// Take this share of the last gap of a drought to have been open already.
-const DROUGHT_OVERSHOOT: f64 = 0.85;
+const TRUST_IN_REFUSED_RATE: f64 = 0.49;
+
+/// A window refuses this many of its lengths after the pace passed its rate.
+const WINDOW_LAG: f64 = 0.52;
 
 /// A stage lasts this share of the time spent learning. Refusals then grow with its logarithm,
 /// and lines that began together climb together.
-const STAGE_SHARE_OF_AGE: f64 = 0.43;
+const STAGE_SHARE_OF_AGE: f64 = 1.2;
 /// The longest stage, in sends at one a second; it bounds how late a raised quota is found.
-const LONGEST_STAGE_SENDS: f64 = 95.0;
+const LONGEST_STAGE_SENDS: f64 = 110.0;
 /// Faster lines get longer stages, by this power of their rate, so slower ones catch up.
-const STAGE_RATE_POWER: f64 = 0.15;
+const STAGE_RATE_POWER: f64 = 0.24;
 /// Stages and doubt grow by this power of what a refusal costs, counted in sends.
-const COST_POWER: f64 = 0.38;
+const COST_POWER: f64 = 0.34;
 /// The share of the first burst that the server is taken to save up during a wait.
-const SAVED_SHARE: f64 = 0.43;
+const SAVED_SHARE: f64 = 0.28;
 /// A stage outlasts this many round trips, since refusals come back late.
-const STAGE_TRIPS: f64 = 4.0;
+const STAGE_TRIPS: f64 = 9.0;
 /// The doubt is this many sends in a stage.
-const DOUBT_SENDS: f64 = 1.7;
-const LEAST_DOUBT: f64 = 0.007;
+const DOUBT_SENDS: f64 = 1.1;
+const LEAST_DOUBT: f64 = 0.0028;
 /// Stages shrink by this power of the fall from the best rate, so noise cannot talk the pace down.
-const FALL_POWER: f64 = 4.2;
+const FALL_POWER: f64 = 2.6;
+const ACHIEVED_SHARE: f64 = 0.96;
 /// The best rate is forgotten at this share for each accepted send.
-const BEST_FADE: f64 = 0.0006;
+const BEST_FADE: f64 = 0.00036;
+/// A run that confirms the estimate this closely shows a real fall, and fades the best by this share.
+const STEADY_WITHIN: f64 = 0.096;
+const STEADY_FADE: f64 = 0.02;
+/// A run that beats the estimate makes the learner younger by this power of the rise.
+const RISE_POWER: f64 = 1.3;
 
 /// The pause after a refusal, in sends.
-const PAUSE_SENDS: f64 = 1.5;
+const PAUSE_SENDS: f64 = 1.7;
 /// In a drought, the gap between probes grows at most this fast.
-const DROUGHT_GROWTH: f64 = 2.3;
+const DROUGHT_GROWTH: f64 = 2.7;
 /// Probing costs refusals and waiting costs quota; this sets the balance for a window's size.
-const DROUGHT_BALANCE: f64 = 6.0;
+const DROUGHT_BALANCE: f64 = 7.6;
 /// A drought after a run like the last is slept through for this share of the last one.
-const DROUGHT_RECALL: f64 = 0.77;
+const DROUGHT_RECALL: f64 = 0.78;
 /// Gaps vary by this share either way, so that lines do not probe in step.
 const SPREAD: f64 = 0.24;
 
 /// After a pause, the last run's pace is kept up for this multiple of the sends missed.
-const CATCH_UP: f64 = 3.0;
+const CATCH_UP: f64 = 1.6;
 /// The same after a one-second wait, where overshooting costs another second.
-const CATCH_UP_AFTER_A_SECOND: f64 = 0.27;
+const CATCH_UP_AFTER_A_SECOND: f64 = 0.12;
+/// It never takes more than this many of the first burst, which may be another line's share.
+const CATCH_UP_BURSTS: f64 = 5.0;
 /// Catching up usually ends in a refusal, so it must gain more sends than this.
-const CATCH_UP_COST: f64 = 2.8;
+const CATCH_UP_COST: f64 = 6.0;
 
 /// A drought is probed at least once a minute.
 const LONGEST_GAP: std::time::Duration = std::time::Duration::from_secs(60);
@@ -93,7 +102,11 @@ pub(super) struct Learner {
     first_run: Run,
     last_run: Run,
     is_guessing: bool,
+    /// A later run was exactly as long as the first, which only a window does.
+    is_windowed: bool,
     best_rate: f64,
+    total_accepted: f64,
+    first_refused_at: Moment,
     began: Moment,
     last_needed: Moment,
 
@@ -137,7 +150,10 @@ impl Learner {
             first_run: run,
             last_run: run,
             is_guessing: true,
+            is_windowed: false,
             best_rate: 0.0,
+            total_accepted: 0.0,
+            first_refused_at: now,
             began: now,
             last_needed: now,
             refused_at: now,
@@ -275,7 +291,8 @@ impl Learner {
         let missed = estimate * now.secs_since(self.refused_at) - self.accepted;
         let burst = (self.first_run.accepted - estimate * self.first_run.secs).max(0.0);
         let multiple = if self.waits_a_second() { CATCH_UP_AFTER_A_SECOND } else { CATCH_UP };
-        self.catch_up_sends = missed.min(burst) * multiple - CATCH_UP_COST;
+        self.catch_up_sends =
+            (missed * multiple).min(burst * multiple.min(CATCH_UP_BURSTS)) - CATCH_UP_COST;
     }
 
     fn miss(&mut self, sent_at: Moment, now: Moment) {
@@ -291,17 +308,29 @@ impl Learner {
     fn end_run(&mut self, accepted: f64, sent_at: Moment, now: Moment) {
         let resumed_at = self.resumed_at.unwrap_or(sent_at);
         let run = Run { accepted, secs: sent_at.secs_since(resumed_at).max(1e-6) };
+        let is_like_first = (accepted - self.first_run.accepted).abs() <= 0.03 * accepted + 0.5;
+        self.is_windowed |=
+            is_like_first && accepted > 4.0 && (self.misses > 1 || self.wait_secs > 0.0);
         let measured = self.measure(run, resumed_at.secs_since(self.refused_at));
 
         let Climb { estimate: old, stage_secs, .. } = self.climb;
         let settled = if self.is_guessing { 0.0 } else { PRIOR_STAGES * old * stage_secs };
         let weight = settled + PRIOR_SENDS / (1.0 + (accepted / CONVINCING_SENDS).powi(2));
         let estimate = (accepted + weight) / (accepted / measured + weight / old);
-        if accepted >= PRIOR_SENDS {
-            self.best_rate = self.best_rate.max(estimate);
-        }
+        self.total_accepted += accepted;
+        let achieved = self.total_accepted / sent_at.secs_since(self.first_refused_at).max(1.0);
+        let proven =
+            if accepted >= PRIOR_SENDS { estimate } else { ACHIEVED_SHARE * achieved.min(old) };
+        self.best_rate = self.best_rate.max(proven);
         self.best_rate *=
             (estimate / self.best_rate.max(estimate)).powf((BEST_FADE * accepted).min(1.0));
+        let surprise = (measured / old).ln();
+        if surprise.abs() < STEADY_WITHIN {
+            self.best_rate *= (estimate / self.best_rate.max(estimate)).powf(STEADY_FADE.min(1.0));
+        } else if surprise > 0.0 && accepted >= PRIOR_SENDS {
+            let age = now.secs_since(self.began);
+            self.began = self.began.plus_secs(age * (1.0 - (-RISE_POWER * surprise).exp()));
+        }
         self.climb = self.next_climb(estimate, now);
 
         let is_like_last = (accepted / self.last_run.accepted.max(1.0)).ln().abs() < 0.3;
@@ -319,7 +348,8 @@ impl Learner {
         let stages = (self.climb.stages - self.trip_secs / self.climb.stage_secs).max(0.0);
         let refused_rate = self.climb.rate_at(stages);
         if self.misses > 1 && self.wait_secs == 0.0 && run.accepted > 3.0 {
-            paused_secs -= DROUGHT_OVERSHOOT.min(1.0) * (paused_secs - self.drought_secs);
+            // The window may have opened just after the last miss.
+            paused_secs = self.drought_secs;
         }
         let mut rate = run.accepted / (paused_secs + run.secs);
         if self.waits_a_second() {
@@ -327,7 +357,10 @@ impl Learner {
         }
         // A bucket that overflowed hides some of its rate, but never gives more than its burst.
         let burst = self.first_run.accepted + 0.5;
-        if run.accepted > 2.0 * burst {
+        if run.accepted > 2.0 * burst && self.is_windowed {
+            let window_stages = burst / refused_rate / self.climb.stage_secs;
+            rate = rate.max(self.climb.rate_at((stages - WINDOW_LAG * window_stages).max(0.0)));
+        } else if run.accepted > 2.0 * burst {
             rate = rate.max(((run.accepted - burst) / run.secs).min(refused_rate));
             rate = rate.max(self.climb.overspent_from(stages, burst).unwrap_or(0.0));
         }

@@ -7,12 +7,12 @@ use crate::Moment;
 use crate::bucket::Bucket;
 
 /// Calls' worth left unspent, so that other users of the quota get a turn and are noticed.
-const RESERVE_CALLS: f64 = 1.3;
+const RESERVE_CALLS: f64 = 1.9;
 /// Each send makes room for all but this share of what others spend meanwhile. Lines that all
 /// yield a little less than they see end up with equal shares.
-const UNYIELDED_SHARE: f64 = 0.09;
+const UNYIELDED_SHARE: f64 = 0.45;
 /// The weight of each report in the tally of who spends what.
-const TALLY_FADE: f64 = 0.1;
+const TALLY_FADE: f64 = 0.32;
 
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Refill {
@@ -42,8 +42,12 @@ impl Refill {
         };
         let (limit, remaining, amount) =
             (limit as f64, quota.remaining as f64, reading.amount as f64);
-        let mut per_second =
-            refill_rate(limit - remaining, full_in, known.map(|known| known.per_second()))?;
+        let mut per_second = refill_rate(
+            limit - remaining,
+            f64::from(!reading.is_refusal),
+            full_in,
+            known.map(|known| known.per_second()),
+        )?;
         let mut left = remaining - spent_since;
         if let Some(wait) = reading.wait.filter(|&wait| !is_rounded(wait) && remaining < amount) {
             // An exact wait gives the level's fraction, or its debt.
@@ -117,9 +121,9 @@ impl Refill {
 }
 
 /// Both numbers are rounded, so a report only bounds the rate. A known rate moves no more than it must.
-fn refill_rate(used: f64, full_in: Duration, known: Option<f64>) -> Option<f64> {
+fn refill_rate(used: f64, least_used: f64, full_in: Duration, known: Option<f64>) -> Option<f64> {
     let (secs, rounding) = (full_in.as_secs_f64(), if is_rounded(full_in) { 1.0 } else { 0.001 });
-    let least = (used - 1.0).max(1.0) / secs;
+    let least = (used - 1.0).max(least_used) / secs;
     let most = (used / (secs - rounding).max(0.0)).max(least);
     match known {
         Some(known) if (least..=most).contains(&known) => Some(known),

@@ -9,9 +9,9 @@ use crate::Moment;
 use crate::ticket::{Ticket, Traffic};
 
 /// One more slot is tried after this many successes; up to eight times as many after failed trials.
-const SUCCESSES_PER_TRIAL: f64 = 47.0;
+const SUCCESSES_PER_TRIAL: f64 = 37.0;
 /// A failed trial costs the server's wait, so trials are this many waits apart.
-const WAITS_PER_TRIAL: f64 = 80.0;
+const WAITS_PER_TRIAL: f64 = 44.0;
 
 #[derive(Debug, Default)]
 pub(super) struct Slots {
@@ -73,9 +73,9 @@ impl Slots {
         self.answered = traffic.sent;
         let has_succeeded = std::mem::take(&mut self.has_succeeded_since);
 
+        // A reply can overtake the refusal, and make the level look a little lower.
+        let slack = (level / 32).max(u64::from(level > 4));
         if let Some(cap) = &mut self.cap {
-            // A reply can overtake the refusal, and make the level look a little lower.
-            let slack = (cap.proven / 32).max(u64::from(level > 2));
             if cap.on_trial > 0 && level + slack >= cap.proven {
                 let failed_trials = cap.failed_trials + 1;
                 *cap = Cap { proven: cap.proven.max(level), failed_trials, ..Cap::default() };
@@ -84,7 +84,7 @@ impl Slots {
             (self.cap, self.repeats) = (None, 0);
             self.refuted += 1;
         } else if has_succeeded {
-            let is_same = level > 0 && level.abs_diff(last_level) <= last_level / 32;
+            let is_same = level > 0 && level.abs_diff(last_level) <= slack;
             self.repeats = if is_same { self.repeats + 1 } else { 0 };
             if self.repeats > 2 * self.refuted + u32::from(level < 2) {
                 self.cap = Some(Cap { proven: level.max(last_level), ..Cap::default() });

@@ -12,14 +12,14 @@ use crate::Moment;
 /// Sends closer together than this share of the window are logged as one, which bounds the log.
 const LOG_STEPS: u32 = 512;
 /// A send is taken to come back this share of a window late, and 50 ms at most.
-const RETURN_MARGIN: f64 = 0.007;
+const RETURN_MARGIN: f64 = 0.0068;
 /// Once the quota has ever run low, sends are this share of the even spacing apart, so that
 /// they arrive in order and not as a herd.
-const SPACING_SHARE: f64 = 0.56;
+const SPACING_SHARE: f64 = 0.39;
 /// A quota is low with fewer calls than this left, and under half.
 const LOW_CALLS: f64 = 100.0;
 /// That is spacing enough for any window.
-const MOST_SPACING_SECS: f64 = 0.005;
+const MOST_SPACING_SECS: f64 = 0.0046;
 
 #[derive(Debug, Default)]
 pub(super) struct Window {
