@@ -1,0 +1,300 @@
+//! Runs one job under one strategy.
+
+use std::cell::{Cell, RefCell};
+use std::task::Waker;
+
+use fastrand::Rng;
+use paceline_core::{Class, Line, Moment, SettingError, Verdict};
+
+use crate::agenda::{Agenda, Event};
+use crate::record::{Ending, Record, Request};
+use crate::rivals::{Rival, RivalCall};
+use crate::scenario::{Load, Scenario};
+use crate::server::Server;
+use crate::strategy::{Attempts, SimLine, Strategy, Turn};
+
+/// Timers fire on the next whole millisecond, as tokio's do.
+const TICKS_PER_SECOND: f64 = 1e3;
+/// Each trip over the network varies by this share, either way, so requests can overtake.
+const TRIP_SPREAD: f64 = 0.2;
+/// A run that has made this many requests for each call is going nowhere; the rest count as lost.
+const MOST_REQUESTS_PER_CALL: u64 = 200;
+
+/// Runs the scenario's job under `strategy`. The same seed gives the same record.
+///
+/// # Errors
+/// The scenario's policy is unusable.
+pub fn simulate(
+    scenario: &Scenario,
+    strategy: Strategy,
+    seed: u64,
+) -> Result<Record, SettingError> {
+    let mut rng = Rng::with_seed(seed);
+    let seeds: Vec<u64> = (0..scenario.job.clients).map(|_| rng.u64(..)).collect();
+    if strategy == Strategy::Paceline {
+        let lines = seeds.iter().map(|&seed| {
+            let core = Line::new(scenario.policy.clone(), seed)?;
+            Ok(SimLine { core, now: Cell::new(Moment::ZERO) })
+        });
+        let lines = lines.collect::<Result<Vec<_>, _>>()?;
+        Ok(Engine::new(scenario, seed, rng, |client: usize| lines[client].call()).run())
+    } else {
+        let rival = |&seed| RefCell::new(Rival::new(strategy, scenario.unlimited_attempts, seed));
+        let rivals: Vec<_> = seeds.iter().map(rival).collect();
+        Ok(Engine::new(scenario, seed, rng, |client: usize| RivalCall::new(&rivals[client])).run())
+    }
+}
+
+struct Caller<A> {
+    client: usize,
+    waker: Waker,
+    attempts: Option<A>,
+    call: u32,
+    began: f64,
+    /// The number of the attempt whose reply it awaits.
+    awaiting: Option<u64>,
+    /// Its earliest booked timer.
+    timer: f64,
+}
+
+/// A request on its way there and back.
+#[derive(Clone, Copy)]
+struct Flight {
+    caller: usize,
+    call: u32,
+    number: u64,
+    sent_at: f64,
+    verdict: Verdict,
+}
+
+struct Engine<'a, A, F> {
+    scenario: &'a Scenario,
+    server: Server<'a>,
+    new_call: F,
+    agenda: Agenda,
+    rng: Rng,
+    /// Apart from `rng`, so that every strategy meets the same arrivals.
+    arrivals: Rng,
+    now: f64,
+    callers: Vec<Caller<A>>,
+    free_callers: Vec<usize>,
+    flights: Vec<Flight>,
+    free_flights: Vec<usize>,
+    sent: u64,
+    started: u32,
+    /// Callers start no call beyond this many.
+    released: u32,
+    record: Record,
+}
+
+impl<'a, A: Attempts, F: Fn(usize) -> A> Engine<'a, A, F> {
+    fn new(scenario: &'a Scenario, seed: u64, mut rng: Rng, new_call: F) -> Self {
+        let job = &scenario.job;
+        let shares = vec![0; job.clients as usize];
+        Self {
+            scenario,
+            server: Server::new(&scenario.api, seed),
+            new_call,
+            agenda: Agenda::default(),
+            arrivals: rng.fork(),
+            rng,
+            now: 0.0,
+            callers: Vec::new(),
+            free_callers: Vec::new(),
+            flights: Vec::new(),
+            free_flights: Vec::new(),
+            sent: 0,
+            started: 0,
+            released: job.calls_before_idle(),
+            record: Record {
+                calls: job.calls,
+                shares,
+                first_reply: f64::INFINITY,
+                ..Record::default()
+            },
+        }
+    }
+
+    fn run(mut self) -> Record {
+        let Scenario { api, job, .. } = self.scenario;
+        for (index, change) in api.changes.iter().enumerate() {
+            self.agenda.book(change.at, Event::Change(index));
+        }
+        if api.neighbour > 0.0 {
+            self.agenda.book(0.0, Event::Neighbour);
+        }
+        match job.load {
+            Load::Callers(_) => self.start_callers(),
+            Load::Arrivals(_) => self.agenda.book(0.0, Event::NewCall),
+        }
+        let mut woken = Vec::new();
+        while self.record.endings.len() < job.calls as usize
+            && self.sent < MOST_REQUESTS_PER_CALL * u64::from(job.calls)
+        {
+            if self.agenda.take_woken(&mut woken) {
+                woken.drain(..).for_each(|caller| self.advance(caller));
+            } else if let Some((now, event)) = self.agenda.next() {
+                self.now = now;
+                self.handle(event);
+            } else {
+                break;
+            }
+        }
+        self.record
+    }
+
+    fn handle(&mut self, event: Event) {
+        let (api, job, now) = (&self.scenario.api, &self.scenario.job, self.now);
+        match event {
+            Event::Timer(caller) if self.callers[caller].timer == now => {
+                self.callers[caller].timer = f64::INFINITY;
+                self.advance(caller);
+            }
+            Event::Timer(_) => {}
+            Event::Arrive(slot) => self.arrive(slot),
+            Event::Finish => self.server.limiter.finish(),
+            Event::Reply(slot) => {
+                let Flight { caller, number, verdict, .. } = self.flights[slot];
+                self.free_flights.push(slot);
+                self.record.first_reply = self.record.first_reply.min(now);
+                self.settle(caller, number, &verdict);
+            }
+            Event::Timeout(caller, number) => self.settle(caller, number, &Class::TimedOut.into()),
+            Event::NewCall => {
+                self.start_call((self.started % job.clients) as usize);
+                if let (Load::Arrivals(rate), true) = (job.load, self.started < job.calls) {
+                    self.book_at_random(rate, Event::NewCall);
+                }
+            }
+            Event::Resume => {
+                self.released = job.calls;
+                self.start_callers();
+            }
+            Event::Neighbour => {
+                if self.server.limiter.admit(now, api.charges_refusals) {
+                    self.agenda.book(now + api.latency, Event::Finish);
+                }
+                self.book_at_random(api.neighbour, Event::Neighbour);
+            }
+            Event::Change(index) => self.server.limiter.scale(api.changes[index].factor, now),
+        }
+    }
+
+    fn book_at_random(&mut self, rate: f64, event: Event) {
+        self.agenda.book(self.now - (1.0 - self.arrivals.f64()).ln() / rate, event);
+    }
+
+    fn start_callers(&mut self) {
+        let job = &self.scenario.job;
+        let Load::Callers(each) = job.load else { return };
+        let count = each.saturating_mul(job.clients).min(self.released - self.started);
+        for index in 0..count {
+            self.start_call((index % job.clients) as usize);
+        }
+    }
+
+    fn start_call(&mut self, client: usize) {
+        let index = self.free_callers.pop().unwrap_or_else(|| {
+            let (waker, timer) = (self.agenda.waker(self.callers.len()), f64::INFINITY);
+            let caller = Caller {
+                client,
+                waker,
+                attempts: None,
+                call: 0,
+                began: 0.0,
+                awaiting: None,
+                timer,
+            };
+            self.callers.push(caller);
+            self.callers.len() - 1
+        });
+        let caller = &mut self.callers[index];
+        (caller.client, caller.call, caller.began) = (client, self.started, self.now);
+        caller.attempts = Some((self.new_call)(client));
+        self.started += 1;
+        // Not polled from here, so that a run of instant refusals cannot recurse.
+        caller.waker.wake_by_ref();
+    }
+
+    fn advance(&mut self, index: usize) {
+        let caller = &mut self.callers[index];
+        let (Some(attempts), None) = (&mut caller.attempts, caller.awaiting) else { return };
+        match attempts.poll(self.now, &caller.waker) {
+            Turn::Send => self.send(index),
+            Turn::GiveUp => self.end_call(index, false),
+            Turn::Wait(None) => {}
+            Turn::Wait(Some(until)) => {
+                let tick = ((until.max(self.now) * TICKS_PER_SECOND + 1e-3).floor() + 1.0)
+                    / TICKS_PER_SECOND;
+                // An earlier timer polls again, and this one is booked then.
+                if tick < caller.timer {
+                    caller.timer = tick;
+                    self.agenda.book(tick, Event::Timer(index));
+                }
+            }
+        }
+    }
+
+    fn send(&mut self, caller: usize) {
+        self.sent += 1;
+        self.callers[caller].awaiting = Some(self.sent);
+        let (call, verdict) = (self.callers[caller].call, Class::Success.into());
+        let flight = Flight { caller, call, number: self.sent, sent_at: self.now, verdict };
+        let slot = self.free_flights.pop().unwrap_or_else(|| {
+            self.flights.push(flight);
+            self.flights.len() - 1
+        });
+        self.flights[slot] = flight;
+        let arrives = self.now + self.trip();
+        self.agenda.book(arrives, Event::Arrive(slot));
+        if let Some(timeout) = self.scenario.policy.attempt_timeout {
+            self.agenda.book(self.now + timeout.as_secs_f64(), Event::Timeout(caller, self.sent));
+        }
+    }
+
+    fn arrive(&mut self, slot: usize) {
+        let flight = &mut self.flights[slot];
+        let answer = self.server.answer(flight.call, self.now);
+        flight.verdict = answer.verdict;
+        self.record.requests.push(Request { at: flight.sent_at, class: answer.verdict.class });
+        if answer.verdict.class == Class::Success && self.scenario.api.limit.counts_running() {
+            self.agenda.book(answer.at, Event::Finish);
+        }
+        let returns = answer.at + self.trip();
+        self.agenda.book(returns, Event::Reply(slot));
+    }
+
+    fn trip(&mut self) -> f64 {
+        self.scenario.api.round_trip / 2.0 * (1.0 + TRIP_SPREAD * (2.0 * self.rng.f64() - 1.0))
+    }
+
+    fn settle(&mut self, index: usize, number: u64, verdict: &Verdict) {
+        let caller = &mut self.callers[index];
+        if caller.awaiting.take_if(|awaited| *awaited == number).is_none() {
+            return;
+        }
+        if caller.attempts.as_mut().is_some_and(|attempts| attempts.report(self.now, verdict)) {
+            self.advance(index);
+        } else {
+            self.end_call(index, verdict.class == Class::Success);
+        }
+    }
+
+    fn end_call(&mut self, index: usize, succeeded: bool) {
+        let (job, caller) = (&self.scenario.job, &mut self.callers[index]);
+        let client = caller.client;
+        caller.attempts = None;
+        self.free_callers.push(index);
+        self.record.endings.push(Ending { at: self.now, took: self.now - caller.began, succeeded });
+        if self.started < self.released {
+            self.record.shares[client] += u32::from(succeeded);
+            if matches!(job.load, Load::Callers(_)) {
+                self.start_call(client);
+            }
+        } else if let Some(idle) = job.idle
+            && self.record.endings.len() == self.released as usize
+        {
+            self.agenda.book(self.now + idle, Event::Resume);
+        }
+    }
+}
