@@ -1,6 +1,6 @@
 """A rate-limited chat API on loopback that counts what it sees. It shares no code with paceline.
 
-It answers in OpenAI's form, or in Bedrock's under /model/, and never hints at its quota.
+It answers in OpenAI's form, or in Bedrock's under /model/, with any hints that its limiter gives.
 """
 
 import asyncio
@@ -71,6 +71,8 @@ class Behaviour:
     latency: float
     outage: Outage | None = None
     has_credit: bool = True
+    # Refusals take `latency` too, so a job's opening requests all arrive before any reply.
+    slow_refusals: bool = False
 
     def ideal_seconds(self, calls: int, callers: int) -> float:
         """The time that a client would take if it knew the quota and the outage."""
@@ -93,6 +95,7 @@ class Tally:
     sent: int = 0
     accepted: int = 0
     refused: int = 0
+    refused_before_first_reply: int = 0
     into_outage: int = 0
     seconds: float = 0.0
 
@@ -106,6 +109,7 @@ class Api:
         self._limiter = behaviour.new_limiter()
         self._started: float | None = None
         self._down_until = -math.inf
+        self._has_replied = False
 
     @asynccontextmanager
     async def serve(self) -> AsyncIterator[str]:
@@ -121,11 +125,17 @@ class Api:
     async def _answer(self, request: web.BaseRequest) -> web.Response:
         await request.read()
         bedrock = request.path.startswith("/model/")
-        if failure := self._judge(self._clock()):
+        now = self._clock()
+        failure = self._judge(now)
+        hints = self._limiter.hints(now, refused=failure is TOO_FAST)
+        if not failure or self._behaviour.slow_refusals:
+            await asyncio.sleep(self._behaviour.latency)
+        if failure:
             response = failure.response(bedrock=bedrock)
         else:
-            await asyncio.sleep(self._behaviour.latency)
             response = web.json_response(BEDROCK_ANSWER if bedrock else OPENAI_ANSWER)
+        response.headers.update(hints)
+        self._has_replied = True
         self.tally.seconds = self._clock()
         return response
 
@@ -138,6 +148,8 @@ class Api:
             return DOWN
         if not self._limiter.admit(now):
             self.tally.refused += 1
+            if not self._has_replied:
+                self.tally.refused_before_first_reply += 1
             return TOO_FAST
         self.tally.accepted += 1
         outage = self._behaviour.outage

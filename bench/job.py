@@ -13,23 +13,27 @@ from collections import Counter
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from dataclasses import dataclass
+from functools import partial
 from multiprocessing.sharedctypes import Synchronized
 from multiprocessing.synchronize import Barrier
 
 # botocore's default of 3 loses calls even without an outage, and waste compares only jobs that
 # lose none.
 BOTOCORE_ATTEMPTS = 10
+# Likewise for the openai package, whose default is 2.
+OPENAI_RETRIES = 10
 # Importing an SDK takes seconds; a process that has not arrived by now never will.
 START_TIMEOUT = 120.0
 
 Call = Callable[[], object]
 
 
-def openai_call(_threads: int) -> Call:
-    """The `openai` package at its defaults."""
+def openai_call(_threads: int, retries: int | None = None) -> Call:
+    """The `openai` package, at its defaults but for any `retries`."""
     import openai
 
-    completions = openai.OpenAI().chat.completions
+    client = openai.OpenAI() if retries is None else openai.OpenAI(max_retries=retries)
+    completions = client.chat.completions
 
     def call() -> object:
         reply = completions.create(model="bench", messages=[{"role": "user", "content": "ping"}])
@@ -60,7 +64,11 @@ def botocore_call(threads: int) -> Call:
     return call
 
 
-SDKS = {"openai": openai_call, "botocore": botocore_call}
+SDKS: dict[str, Callable[[int], Call]] = {
+    "openai": openai_call,
+    "openai-retries": partial(openai_call, retries=OPENAI_RETRIES),
+    "botocore": botocore_call,
+}
 
 
 @dataclass(frozen=True)

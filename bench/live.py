@@ -1,7 +1,8 @@
 """Runs a real SDK's bulk job against a rate-limited API: under paceline, and beside its rivals.
 
 Cases: `limit` (bare 429s), `outage` (the same, with 503s in mid-job) and `quota` (no credit left;
-one call a thread, without botocore, whose API has no such 429). Exits 1 if a target is missed.
+one call a thread, without botocore, whose API has no such 429). The client `openai-retries` runs
+in `limit` only. Exits 1 if a target is missed.
 """
 
 import argparse
@@ -14,12 +15,14 @@ from collections.abc import Callable, Iterator
 from dataclasses import asdict, dataclass, replace
 
 from api import Behaviour, Outage
-from job import BOTOCORE_ATTEMPTS
+from job import BOTOCORE_ATTEMPTS, OPENAI_RETRIES
 from limiters import TokenBucket
 from measure import CLIENTS, Job, JobError, Result, measure
 from table import figure, table
 
 CASES = ("limit", "outage", "quota")
+# The clients that run in some cases only.
+CASES_OF = {"botocore": ("limit", "outage"), "openai-retries": ("limit",)}
 
 MAX_WASTE = 0.12
 MAX_SHARE_OF_BOTOCORE_WASTE = 1 / 3
@@ -86,7 +89,7 @@ def set_up(case: str, args: argparse.Namespace) -> tuple[Job, Behaviour]:
 async def compare(case: str, run: int, args: argparse.Namespace) -> Comparison:
     results = {}
     for client in args.clients:
-        if (case, client) != ("quota", "botocore"):
+        if case in CASES_OF.get(client, CASES):
             print(f"run {run} of {args.repeat}: {case}, {client}", file=sys.stderr)
             results[client] = await measure(client, *set_up(case, args))
     return Comparison(case, run, results)
@@ -113,6 +116,7 @@ def as_text(comparisons: list[Comparison], args: argparse.Namespace) -> str:
     )
     legend = (
         "paceline: the openai package at its defaults, under `paceline run`. openai: it alone.\n"
+        f"openai-retries: it alone, with {OPENAI_RETRIES} retries.\n"
         f"botocore: adaptive mode, with {BOTOCORE_ATTEMPTS} attempts since its default of 3 loses "
         "calls to the limit.\n"
         "waste = (seconds / ideal - 1) + refused / calls, for jobs that lose nothing."
@@ -126,7 +130,10 @@ def as_json(comparisons: list[Comparison], args: argparse.Namespace) -> str:
         asdict(comparison) | {"targets": [asdict(t) | {"met": t.met} for t in comparison.targets()]}
         for comparison in comparisons
     ]
-    settings = vars(args) | {"botocore_attempts": BOTOCORE_ATTEMPTS}
+    settings = vars(args) | {
+        "botocore_attempts": BOTOCORE_ATTEMPTS,
+        "openai_retries": OPENAI_RETRIES,
+    }
     return json.dumps({"settings": settings, "runs": runs}, indent=2)
 
 

@@ -12,7 +12,12 @@ from pathlib import Path
 from api import Api, Behaviour
 
 # Each client's SDK. Only `paceline` runs under `paceline run`.
-CLIENTS = {"paceline": "openai", "openai": "openai", "botocore": "botocore"}
+CLIENTS = {
+    "paceline": "openai",
+    "openai": "openai",
+    "openai-retries": "openai-retries",
+    "botocore": "botocore",
+}
 # A job is stuck once it has taken this multiple of its ideal time, plus the allowance in seconds.
 STUCK_FACTOR = 10
 STUCK_ALLOWANCE = 120
