@@ -19,6 +19,8 @@ pub(crate) enum Event {
     Timeout(usize, u64),
     /// A new call arrives from outside.
     NewCall,
+    /// A caller of this client is ready for its next call.
+    Rested(usize),
     /// Idle callers go back to work.
     Resume,
     Neighbour,

@@ -4,7 +4,7 @@ use std::cell::{Cell, RefCell};
 use std::task::Waker;
 
 use fastrand::Rng;
-use paceline_core::{Class, Line, Moment, SettingError, Verdict};
+use paceline_core::{BreakerState, Class, Line, Moment, SettingError, Verdict};
 
 use crate::agenda::{Agenda, Event};
 use crate::record::{Ending, Record, Request};
@@ -19,6 +19,9 @@ const TICKS_PER_SECOND: f64 = 1e3;
 const TRIP_SPREAD: f64 = 0.2;
 /// A run that has made this many requests for each call is going nowhere; the rest count as lost.
 const MOST_REQUESTS_PER_CALL: u64 = 200;
+/// A caller whose call was turned away unsent rests as long as a call takes, up to this long.
+/// It thus offers no less than its normal load, and cannot use up the job in an instant.
+const LONGEST_REST_SECS: f64 = 1.0;
 
 /// Runs the scenario's job under `strategy`. The same seed gives the same record.
 ///
@@ -29,6 +32,16 @@ pub fn simulate(
     strategy: Strategy,
     seed: u64,
 ) -> Result<Record, SettingError> {
+    simulate_until(scenario, strategy, seed, f64::INFINITY)
+}
+
+/// The same, but stopped at `until` if the job has not ended.
+pub(crate) fn simulate_until(
+    scenario: &Scenario,
+    strategy: Strategy,
+    seed: u64,
+    until: f64,
+) -> Result<Record, SettingError> {
     let mut rng = Rng::with_seed(seed);
     let seeds: Vec<u64> = (0..scenario.job.clients).map(|_| rng.u64(..)).collect();
     if strategy == Strategy::Paceline {
@@ -37,11 +50,15 @@ pub fn simulate(
             Ok(SimLine { core, now: Cell::new(Moment::ZERO) })
         });
         let lines = lines.collect::<Result<Vec<_>, _>>()?;
-        Ok(Engine::new(scenario, seed, rng, |client: usize| lines[client].call()).run())
+        Ok(Engine::new(scenario, seed, rng, |client: usize| lines[client].call()).run(until))
     } else {
-        let rival = |&seed| RefCell::new(Rival::new(strategy, scenario.unlimited_attempts, seed));
+        // A job starts anywhere within a second of the clock that its clients share.
+        let clock = Rng::with_seed(seed.rotate_left(16)).f64();
+        let rival =
+            |&seed| RefCell::new(Rival::new(strategy, scenario.unlimited_attempts, clock, seed));
         let rivals: Vec<_> = seeds.iter().map(rival).collect();
-        Ok(Engine::new(scenario, seed, rng, |client: usize| RivalCall::new(&rivals[client])).run())
+        Ok(Engine::new(scenario, seed, rng, |client: usize| RivalCall::new(&rivals[client]))
+            .run(until))
     }
 }
 
@@ -51,6 +68,7 @@ struct Caller<A> {
     attempts: Option<A>,
     call: u32,
     began: f64,
+    has_sent: bool,
     /// The number of the attempt whose reply it awaits.
     awaiting: Option<u64>,
     /// Its earliest booked timer.
@@ -115,7 +133,7 @@ impl<'a, A: Attempts, F: Fn(usize) -> A> Engine<'a, A, F> {
         }
     }
 
-    fn run(mut self) -> Record {
+    fn run(mut self, until: f64) -> Record {
         let Scenario { api, job, .. } = self.scenario;
         for (index, change) in api.changes.iter().enumerate() {
             self.agenda.book(change.at, Event::Change(index));
@@ -133,7 +151,7 @@ impl<'a, A: Attempts, F: Fn(usize) -> A> Engine<'a, A, F> {
         {
             if self.agenda.take_woken(&mut woken) {
                 woken.drain(..).for_each(|caller| self.advance(caller));
-            } else if let Some((now, event)) = self.agenda.next() {
+            } else if let Some((now, event)) = self.agenda.next().filter(|next| next.0 <= until) {
                 self.now = now;
                 self.handle(event);
             } else {
@@ -166,6 +184,8 @@ impl<'a, A: Attempts, F: Fn(usize) -> A> Engine<'a, A, F> {
                     self.book_at_random(rate, Event::NewCall);
                 }
             }
+            Event::Rested(client) if self.started < self.released => self.start_call(client),
+            Event::Rested(_) => {}
             Event::Resume => {
                 self.released = job.calls;
                 self.start_callers();
@@ -202,6 +222,7 @@ impl<'a, A: Attempts, F: Fn(usize) -> A> Engine<'a, A, F> {
                 attempts: None,
                 call: 0,
                 began: 0.0,
+                has_sent: false,
                 awaiting: None,
                 timer,
             };
@@ -210,6 +231,7 @@ impl<'a, A: Attempts, F: Fn(usize) -> A> Engine<'a, A, F> {
         });
         let caller = &mut self.callers[index];
         (caller.client, caller.call, caller.began) = (client, self.started, self.now);
+        caller.has_sent = false;
         caller.attempts = Some((self.new_call)(client));
         self.started += 1;
         // Not polled from here, so that a run of instant refusals cannot recurse.
@@ -237,6 +259,7 @@ impl<'a, A: Attempts, F: Fn(usize) -> A> Engine<'a, A, F> {
 
     fn send(&mut self, caller: usize) {
         self.sent += 1;
+        self.callers[caller].has_sent = true;
         self.callers[caller].awaiting = Some(self.sent);
         let (call, verdict) = (self.callers[caller].call, Class::Success.into());
         let flight = Flight { caller, call, number: self.sent, sent_at: self.now, verdict };
@@ -273,7 +296,18 @@ impl<'a, A: Attempts, F: Fn(usize) -> A> Engine<'a, A, F> {
         if caller.awaiting.take_if(|awaited| *awaited == number).is_none() {
             return;
         }
-        if caller.attempts.as_mut().is_some_and(|attempts| attempts.report(self.now, verdict)) {
+        let Some(attempts) = &mut caller.attempts else { return };
+        let goes_on = attempts.report(self.now, verdict);
+        if verdict.class.is_failure()
+            && let Some(line) = attempts.snapshot()
+        {
+            if line.breaker != BreakerState::Closed {
+                self.record.breaker_opened.get_or_insert(self.now);
+            }
+            self.record.was_limited |=
+                line.rate.is_some() || line.concurrency.is_some() || line.queued > 0;
+        }
+        if goes_on {
             self.advance(index);
         } else {
             self.end_call(index, verdict.class == Class::Success);
@@ -282,14 +316,20 @@ impl<'a, A: Attempts, F: Fn(usize) -> A> Engine<'a, A, F> {
 
     fn end_call(&mut self, index: usize, succeeded: bool) {
         let (job, caller) = (&self.scenario.job, &mut self.callers[index]);
-        let client = caller.client;
+        let (client, has_sent) = (caller.client, caller.has_sent);
         caller.attempts = None;
         self.free_callers.push(index);
         self.record.endings.push(Ending { at: self.now, took: self.now - caller.began, succeeded });
         if self.started < self.released {
             self.record.shares[client] += u32::from(succeeded);
-            if matches!(job.load, Load::Callers(_)) {
-                self.start_call(client);
+            match job.load {
+                Load::Callers(_) if has_sent => self.start_call(client),
+                Load::Callers(_) => {
+                    let api = &self.scenario.api;
+                    let rest = (api.latency + api.round_trip).min(LONGEST_REST_SECS);
+                    self.agenda.book(self.now + rest, Event::Rested(client));
+                }
+                Load::Arrivals(_) => {}
             }
         } else if let Some(idle) = job.idle
             && self.record.endings.len() == self.released as usize

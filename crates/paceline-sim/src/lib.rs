@@ -2,6 +2,7 @@
 
 mod agenda;
 mod engine;
+pub mod failures;
 mod ideal;
 mod limiter;
 mod quotas;

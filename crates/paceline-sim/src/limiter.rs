@@ -130,3 +130,42 @@ impl Limiter {
 fn window_end(now: f64, window: f64, phase: f64) -> f64 {
     (((now + EPSILON) / window + phase).floor() + 1.0 - phase) * window
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn admitted(limiter: &mut Limiter, now: f64, requests: usize) -> usize {
+        (0..requests).filter(|_| limiter.admit(now, false)).count()
+    }
+
+    #[test]
+    fn a_bucket_refills_up_to_its_burst_and_may_charge_refusals() {
+        let mut bucket = Limiter::new(Limit::TokenBucket { rate: 10.0, burst: 5.0 });
+        assert_eq!([0.0, 0.2, 9.0].map(|now| admitted(&mut bucket, now, 99)), [5, 2, 5]);
+        assert!(!bucket.admit(9.0, true));
+        assert_eq!(admitted(&mut bucket, 9.2, 99), 1);
+    }
+
+    #[test]
+    fn a_fixed_window_restarts_on_the_clock() {
+        let mut window = Limiter::new(Limit::FixedWindow { count: 3.0, window: 4.0, phase: 0.75 });
+        assert_eq!([0.0, 0.9, 1.0].map(|now| admitted(&mut window, now, 9)), [3, 0, 3]);
+        assert_eq!(window.free_at(2.0), Some(5.0));
+    }
+
+    #[test]
+    fn a_sliding_window_gives_each_request_back_a_window_later() {
+        let mut window = Limiter::new(Limit::SlidingWindow { count: 3.0, window: 4.0 });
+        assert_eq!(admitted(&mut window, 0.0, 1), 1);
+        assert_eq!([2.0, 3.9, 4.0, 6.0].map(|now| admitted(&mut window, now, 9)), [2, 0, 1, 2]);
+    }
+
+    #[test]
+    fn a_slot_is_freed_only_by_finishing() {
+        let mut slots = Limiter::new(Limit::Concurrency(2.0));
+        assert_eq!([0.0, 99.0].map(|now| admitted(&mut slots, now, 9)), [2, 0]);
+        slots.finish();
+        assert_eq!(admitted(&mut slots, 99.0, 9), 1);
+    }
+}

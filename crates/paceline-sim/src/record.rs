@@ -35,6 +35,10 @@ pub struct Record {
     pub shares: Vec<u32>,
     /// When the first reply of any kind came back.
     pub first_reply: f64,
+    /// When a line's breaker first opened.
+    pub breaker_opened: Option<f64>,
+    /// Whether a failure ever found a line with a learned pace or limit, or with calls queued.
+    pub was_limited: bool,
 }
 
 impl Record {

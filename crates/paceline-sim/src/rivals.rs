@@ -1,6 +1,8 @@
 //! The other strategies, each with its published defaults.
 
 mod aws;
+#[cfg(test)]
+mod tests;
 
 use std::cell::RefCell;
 use std::collections::VecDeque;
@@ -38,7 +40,8 @@ pub(crate) struct Rival {
 }
 
 impl Rival {
-    pub fn new(strategy: Strategy, is_unlimited: bool, seed: u64) -> Self {
+    /// `clock` is the fraction of a second that the wall clock shows at the start.
+    pub fn new(strategy: Strategy, is_unlimited: bool, clock: f64, seed: u64) -> Self {
         Self {
             strategy,
             is_unlimited,
@@ -46,7 +49,7 @@ impl Rival {
             grpc_tokens: GRPC_MAX_TOKENS,
             google_requests: VecDeque::new(),
             google_accepts: VecDeque::new(),
-            aws: aws::Adaptive::default(),
+            aws: aws::Adaptive::new(clock),
         }
     }
 
@@ -63,6 +66,8 @@ impl Rival {
 pub(crate) struct RivalCall<'a> {
     shared: &'a RefCell<Rival>,
     failures: u32,
+    /// How often the delay has doubled.
+    doublings: u32,
     last_delay: f64,
     not_before: f64,
     /// What the AWS retry quota charged for the latest retry.
@@ -75,6 +80,7 @@ impl<'a> RivalCall<'a> {
         Self {
             shared,
             failures: 0,
+            doublings: 0,
             last_delay: BASE_SECS,
             not_before: 0.0,
             retry_cost: 0.0,
@@ -85,7 +91,7 @@ impl<'a> RivalCall<'a> {
     /// Schedules a retry, if the strategy allows one.
     fn back_off(&mut self, rival: &mut Rival, now: f64, verdict: &Verdict) -> bool {
         let doubled =
-            |base: f64, cap: f64| (base * 2f64.powi(self.failures.min(60) as i32)).min(cap);
+            |base: f64, cap: f64| (base * 2f64.powi(self.doublings.min(60) as i32)).min(cap);
         let hint = verdict.wait.map(|wait| wait.as_secs_f64());
         let draw = rival.rng.f64();
         let plain = doubled(BASE_SECS, CAP_SECS);
@@ -116,6 +122,9 @@ impl<'a> RivalCall<'a> {
             Strategy::Paceline => unreachable!("paceline is not a rival"),
         };
         self.failures += 1;
+        // gRPC starts its backoff afresh after a pushback.
+        let restarts = rival.strategy == Strategy::GrpcBudget && hint.is_some();
+        self.doublings = if restarts { 0 } else { self.doublings + 1 };
         self.last_delay = delay;
         self.not_before = now + delay;
         rival.is_unlimited || (is_funded && self.failures < attempts)

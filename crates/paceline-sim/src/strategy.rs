@@ -3,7 +3,7 @@
 use std::cell::Cell;
 use std::task::Waker;
 
-use paceline_core::{Call, CallOptions, Clock, Line, Moment, Next, Step, Verdict};
+use paceline_core::{Call, CallOptions, Clock, Line, Moment, Next, Snapshot, Step, Verdict};
 
 /// A way of retrying.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -70,6 +70,11 @@ pub(crate) trait Attempts {
 
     /// Whether the call goes on.
     fn report(&mut self, now: f64, verdict: &Verdict) -> bool;
+
+    /// The state of the call's line, if it has one.
+    fn snapshot(&self) -> Option<Snapshot> {
+        None
+    }
 }
 
 /// A real line on the simulation's clock.
@@ -116,5 +121,9 @@ impl Attempts for Call<&SimLine> {
     fn report(&mut self, now: f64, verdict: &Verdict) -> bool {
         self.line().set_time(now);
         matches!(Call::report(self, verdict), Next::Retry { .. })
+    }
+
+    fn snapshot(&self) -> Option<Snapshot> {
+        Some(self.line().core.snapshot(*self.line()))
     }
 }

@@ -17,8 +17,11 @@ const RETRY_TOKENS: f64 = 500.0;
 
 #[derive(Debug, Default)]
 pub(super) struct Adaptive {
-    /// Unset until the first throttle.
-    fill_rate: Option<f64>,
+    /// Set by the first throttle. The bucket fills before then, but holds nobody back.
+    is_enabled: bool,
+    /// The wall clock at the start; measuring buckets are aligned to it.
+    clock: f64,
+    fill_rate: f64,
     tokens: f64,
     filled_at: f64,
     rate_at_throttle: f64,
@@ -33,8 +36,14 @@ pub(super) struct Adaptive {
 }
 
 impl Adaptive {
+    pub fn new(clock: f64) -> Self {
+        Self { clock, fill_rate: 1.0, ..Self::default() }
+    }
+
     pub fn acquire(&mut self, place: &mut Option<u64>, now: f64, waker: &Waker) -> Turn {
-        let Some(rate) = self.fill_rate else { return Turn::Send };
+        if !self.is_enabled {
+            return Turn::Send;
+        }
         let mine = *place.get_or_insert_with(|| {
             self.blocked.push_back(waker.clone());
             self.passed + self.blocked.len() as u64 - 1
@@ -44,7 +53,7 @@ impl Adaptive {
         }
         self.refill(now);
         if self.tokens < 1.0 {
-            return Turn::Wait(Some(now + (1.0 - self.tokens) / rate));
+            return Turn::Wait(Some(now + (1.0 - self.tokens) / self.fill_rate));
         }
         self.tokens -= 1.0;
         self.passed += 1;
@@ -56,7 +65,7 @@ impl Adaptive {
 
     /// The cost of a retry, if the quota covers it.
     pub fn charge_retry(&mut self, class: Class) -> Option<f64> {
-        let cost = if class == Class::TimedOut { 10.0 } else { 5.0 };
+        let cost = if class == Class::RateLimited { 5.0 } else { 10.0 };
         (self.retry_tokens_spent + cost <= RETRY_TOKENS).then(|| {
             self.retry_tokens_spent += cost;
             cost
@@ -70,22 +79,23 @@ impl Adaptive {
         self.measure(now);
         self.refill(now);
         let rate = if class == Class::RateLimited {
-            self.rate_at_throttle = self.fill_rate.unwrap_or(f64::MAX).min(self.measured);
+            self.rate_at_throttle =
+                if self.is_enabled { self.fill_rate.min(self.measured) } else { self.measured };
+            self.is_enabled = true;
             self.throttled_at = now;
             self.rate_at_throttle * BETA
-        } else if self.fill_rate.is_some() {
+        } else {
             let regained_after = (self.rate_at_throttle * (1.0 - BETA) / SCALE).cbrt();
             SCALE * (now - self.throttled_at - regained_after).powi(3) + self.rate_at_throttle
-        } else {
-            return;
         };
-        self.fill_rate = Some(rate.min(2.0 * self.measured).max(LEAST_RATE));
+        self.fill_rate = rate.min(2.0 * self.measured).max(LEAST_RATE);
+        self.tokens = self.tokens.min(self.fill_rate.max(1.0));
         self.wake_next();
     }
 
     fn measure(&mut self, now: f64) {
         self.replies += 1.0;
-        let bucket = (now / MEASURE_EVERY_SECS).floor() * MEASURE_EVERY_SECS;
+        let bucket = ((self.clock + now) / MEASURE_EVERY_SECS).floor() * MEASURE_EVERY_SECS;
         if bucket > self.measured_at {
             let rate = std::mem::take(&mut self.replies) / (bucket - self.measured_at);
             self.measured = rate * NEWEST_WEIGHT + self.measured * (1.0 - NEWEST_WEIGHT);
@@ -94,9 +104,8 @@ impl Adaptive {
     }
 
     fn refill(&mut self, now: f64) {
-        if let Some(rate) = self.fill_rate {
-            self.tokens = (self.tokens + (now - self.filled_at) * rate).min(rate.max(1.0));
-        }
+        let rate = self.fill_rate;
+        self.tokens = (self.tokens + (now - self.filled_at) * rate).min(rate.max(1.0));
         self.filled_at = now;
     }
 
