@@ -7,6 +7,7 @@ mod proxy;
 mod run;
 mod schedule;
 mod serve;
+mod sim;
 mod usage;
 
 use std::process::ExitCode;
@@ -33,6 +34,8 @@ enum Command {
     Explain(explain::Args),
     /// Print the delay range of each retry, and the total
     Schedule(schedule::Args),
+    /// Compare retry strategies in virtual time
+    Sim(sim::Args),
 }
 
 fn main() -> ExitCode {
@@ -47,6 +50,7 @@ fn main() -> ExitCode {
         Command::Demo(args) => demo::run(args),
         Command::Explain(args) => explain::run(args),
         Command::Schedule(args) => schedule::run(args),
+        Command::Sim(args) => sim::run(args),
     };
     match result {
         Ok(()) => code,

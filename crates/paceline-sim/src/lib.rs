@@ -3,18 +3,26 @@
 mod agenda;
 mod engine;
 pub mod failures;
+mod file;
 mod ideal;
 mod limiter;
+mod named;
 mod quotas;
 mod record;
+mod report;
 mod rivals;
 mod scenario;
 mod server;
 mod strategy;
+mod suite;
 
 pub use engine::simulate;
+pub use file::{FileError, LONGEST_FILE};
 pub use ideal::ideal_seconds;
+pub use named::Named;
 pub use quotas::Family;
 pub use record::{Ending, Record, Request};
+pub use report::{Report, Row};
 pub use scenario::{Api, Change, Hints, Job, Limit, Load, Period, Scenario};
 pub use strategy::Strategy;
+pub use suite::{Score, Target, Trial};
