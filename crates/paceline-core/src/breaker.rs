@@ -17,9 +17,15 @@ use crate::{Class, Moment};
 const FAILURES_TO_OPEN: u64 = 16;
 /// A few bad requests and their retries are not an outage.
 const CALLS_TO_OPEN: u64 = 4;
+/// Failures that make up this share of a run of consecutive sends are not scattered.
+const UNBROKEN_SHARE: f64 = 0.8;
 /// Probing after this share of the outage so far finds its end about as promptly.
 const PROBE_SHARE_OF_OUTAGE: f64 = 1.0 / 6.0;
 const SHORTEST_PROBE_GAP_SECS: f64 = 0.5;
+/// Once a probe has failed, the rest stay under a twentieth of the load of a line of 20 a second.
+const SHORTEST_REPROBE_GAP_SECS: f64 = 1.05;
+/// Gaps vary by this share, either way, so that separate processes do not probe in step.
+const PROBE_SPREAD: f64 = 0.1;
 const LONGEST_PROBE_GAP_SECS: f64 = 10.0;
 /// A probe that takes longer stops standing in the way of the next.
 const PROBE_LEASE_SECS: f64 = 10.0;
@@ -56,18 +62,30 @@ pub(crate) enum Evidence {
 struct Tally {
     failures: u64,
     calls: u64,
+    /// The calls whose failed send had a number, and the least and greatest of those numbers.
+    numbered: u64,
+    span: Option<(u64, u64)>,
 }
 
 impl Tally {
-    fn add(&mut self, evidence: Evidence) {
+    fn add(&mut self, evidence: Evidence, number: u64) {
         self.failures += u64::from(evidence != Evidence::None);
         self.calls += u64::from(evidence == Evidence::NewCall);
+        if evidence == Evidence::NewCall && number > 0 {
+            let (first, last) = self.span.unwrap_or((number, number));
+            self.span = Some((first.min(number), last.max(number)));
+            self.numbered += 1;
+        }
     }
 
     /// Failures often return sooner than successes, so the failing calls must also
-    /// outnumber the unanswered.
+    /// outnumber the unanswered, or have been sent one after another.
     fn shows_outage(self, unanswered: u64) -> bool {
-        self.failures >= FAILURES_TO_OPEN && self.calls >= CALLS_TO_OPEN.max(unanswered)
+        let sends = self.span.map_or(0, |(first, last)| last - first + 1);
+        let is_unbroken = self.numbered >= FAILURES_TO_OPEN
+            && self.numbered as f64 >= sends as f64 * UNBROKEN_SHARE;
+        is_unbroken
+            || (self.failures >= FAILURES_TO_OPEN && self.calls >= CALLS_TO_OPEN.max(unanswered))
     }
 }
 
@@ -252,9 +270,9 @@ impl Breaker {
         }
         let down_since = match &mut self.phase {
             Phase::Suspect(streak) => {
-                streak.since_any_success.add(evidence);
+                streak.since_any_success.add(evidence, ticket.number);
                 if ticket.number > streak.after {
-                    streak.among_later_sends.add(evidence);
+                    streak.among_later_sends.add(evidence, ticket.number);
                     streak.later_unanswered -= 1;
                 }
                 // A timeout is never quicker than a success.
@@ -289,6 +307,11 @@ impl Breaker {
         };
         let next_probe = match self.rule.open_time() {
             Some(open_for) => now + open_for,
+            None if ticket.is_probe => {
+                let outage = now.secs_since(down_since);
+                let least = SHORTEST_REPROBE_GAP_SECS / PROBE_SHARE_OF_OUTAGE;
+                now.plus_secs(probe_gap(outage.max(least), rng))
+            }
             None => now.plus_secs(probe_gap(now.secs_since(down_since), rng)),
         };
         self.phase = Phase::Open { down_since, next_probe, after, probe: None };
@@ -299,6 +322,6 @@ impl Breaker {
 /// Seconds between tries of a server that has been down for `outage_secs`.
 pub(crate) fn probe_gap(outage_secs: f64, rng: &mut Rng) -> f64 {
     let gap = outage_secs * PROBE_SHARE_OF_OUTAGE;
-    // The spread keeps separate processes from probing in step.
-    gap.clamp(SHORTEST_PROBE_GAP_SECS, LONGEST_PROBE_GAP_SECS) * (0.75 + 0.5 * rng.f64())
+    gap.clamp(SHORTEST_PROBE_GAP_SECS, LONGEST_PROBE_GAP_SECS)
+        * (1.0 + PROBE_SPREAD * (2.0 * rng.f64() - 1.0))
 }

@@ -245,7 +245,8 @@ impl State {
         let (now, class) = (self.now, verdict.class);
         let load = match class {
             Class::Success => Some(Load::Carried { timeout_used }),
-            Class::Overloaded | Class::TimedOut => Some(Load::TooMuch),
+            Class::Overloaded => Some(Load::TooMuch),
+            Class::TimedOut => Some(Load::TimedOut),
             _ => None,
         };
         // A wave of timeouts opens the breaker part way through, and all of it shows the load.
@@ -253,7 +254,13 @@ impl State {
         let is_current =
             (is_in_wave || self.breaker.next_probe().is_none()) && !self.breaker.is_late(ticket);
         if let Some(load) = load.filter(|_| is_current) {
-            self.concurrency.on_result(ticket, load, self.totals.in_flight, self.totals.attempts);
+            self.concurrency.on_result(
+                ticket,
+                load,
+                self.totals.in_flight,
+                self.totals.attempts,
+                self.breaker.is_rationing(),
+            );
         }
         self.vacate(key);
         if class == Class::Success {

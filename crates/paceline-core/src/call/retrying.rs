@@ -15,6 +15,14 @@ use crate::{Class, Line, Moment, Profile, Reason, Settings, Verdict};
 const REFUSALS_TO_SINGLE_OUT: u32 = 3;
 /// Calls told the same wait return spread over this share of it, on top.
 const WAIT_SPREAD: f64 = 0.1;
+/// When a server that was working goes down, a call sleeps no longer than this plus a share of the
+/// outage so far. Its caller is then back at work soon after the server is.
+const OUTAGE_SLEEP_SECS: f64 = 2.0;
+const OUTAGE_SLEEP_SHARE: f64 = 0.25;
+/// The default backoff can first exceed that after this many failures.
+const FAILURES_TO_LONG_SLEEP: u32 = 3;
+/// Such sleeps stay within this share of their limit, so the call lasts about as long as by backoff.
+const OUTAGE_SLEEP_SPREAD: f64 = 0.2;
 
 /// The failures and refusals of one call.
 #[derive(Debug, Default)]
@@ -203,14 +211,23 @@ impl Progress {
 
         let is_bulk = settings.profile == Profile::Bulk;
         let looks_like_outage = matches!(verdict.class, Class::Overloaded | Class::Unreachable);
-        let outlasts = is_bulk && looks_like_outage && !is_first && !others_pass;
+        let is_outage = looks_like_outage && !is_first && !others_pass;
+        let outlasts = is_bulk && is_outage;
+        let is_default = !settings.has_own_stop() && !settings.backoff.is_chosen();
+        let outage_secs = now.secs_since(setbacks.outage_began);
         let mut sleep = backoff.draw(&mut state.rng);
         setbacks.delays.last = sleep;
-        if outlasts && !settings.has_own_stop() && !settings.backoff.is_chosen() {
-            sleep =
-                sleep.min(span(probe_gap(now.secs_since(setbacks.outage_began), &mut state.rng)));
+        if outlasts && is_default {
+            sleep = sleep.min(span(probe_gap(outage_secs, &mut state.rng)));
             // Quick tries of a dead server spend no attempts, so they must not be free.
             sleep = sleep.max(span(probe_gap(0.0, &mut state.rng) / 2.0));
+        } else if is_outage
+            && is_default
+            && state.newest_success > 0
+            && setbacks.failures >= FAILURES_TO_LONG_SLEEP
+        {
+            let longest = OUTAGE_SLEEP_SECS + outage_secs * OUTAGE_SLEEP_SHARE;
+            sleep = span(longest * (1.0 - OUTAGE_SLEEP_SPREAD * state.rng.f64()));
         }
         setbacks.attempts_spent = setbacks.attempts_spent.saturating_add(u32::from(!outlasts));
         if is_bulk && state.breaker.next_probe().is_some() {

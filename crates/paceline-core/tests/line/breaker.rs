@@ -14,9 +14,9 @@ fn opened(settings: &[(&str, &str)]) -> Sim {
 
 #[test]
 fn a_total_outage_opens_it_within_twenty_failures() {
-    for callers in [1, 8, 32] {
+    for callers in [1, 8, 32, 64, 256] {
         let mut sim = Sim::new(&[], always(Transient));
-        sim.job(callers, 100);
+        sim.job(callers, 1000);
         sim.run_while(is_closed);
         assert!(!is_closed(&sim) && sim.replies.len() <= 20, "{callers}: {}", sim.replies.len());
     }
@@ -52,6 +52,20 @@ fn bad_requests_that_fail_fast_in_a_first_burst_lose_no_others() {
     sim.job(1000, 5000);
     sim.finish();
     assert_eq!((0..5000).find(|id| id % 20 != 0 && sim.reason(*id).is_some()), None);
+}
+
+#[test]
+fn a_first_burst_with_one_fast_failure_in_ten_leaves_it_closed() {
+    for (seed, callers) in (0..60).zip([64, 256, 1000].into_iter().cycle()) {
+        let mut rng = fastrand::Rng::with_seed(seed);
+        let mut sim = Sim::new(&[], move |_| match rng.u8(..10) {
+            0 => (ms(5), Transient.into()),
+            _ => (secs(2), Success.into()),
+        });
+        sim.start(callers);
+        sim.run_while(is_closed);
+        assert!(is_closed(&sim), "seed {seed}");
+    }
 }
 
 #[test]
