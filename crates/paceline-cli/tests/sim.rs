@@ -69,6 +69,7 @@ fn a_mistake_names_its_line_its_key_and_the_fix() {
         ("[flet]", "flet", "`fleet`"),
         ("[fleet]\ncalls = 99999999999", "calls", "from 1 to 100000"),
         ("[fleet]\ncalls = 100000", "calls", "over a day"),
+        ("[fleet]\ncalls = 50000\ncallers = 9000", "callers", "fewer callers"),
         ("[policy]\nmax_wiat = '1s'", "max_wiat", "did you mean `max_wait`"),
         ("[policy]\nbase = '2m'", "base", "raise the cap"),
         ("[policy]\nattempt_timeout = '5ms'", "attempt_timeout", "raise it"),

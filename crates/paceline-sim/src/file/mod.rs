@@ -17,6 +17,9 @@ const MOST_CALLS: u32 = 100_000;
 const MOST_CALLERS: u32 = 10_000;
 const MOST_CLIENTS: u32 = 1_000;
 const MOST_NEIGHBOUR_REQUESTS: f64 = 1e6;
+const MOST_RETRIES: f64 = 5e6;
+/// About as many requests for each call as the engine allows a run.
+const RETRIES_PER_CALL: f64 = 200.0;
 const LONGEST_JOB_SECONDS: f64 = 86_400.0;
 /// How far from its first size the quota may move, either way.
 const WIDEST_CHANGE: f64 = 1_000.0;
@@ -210,6 +213,13 @@ fn check_it_can_finish(
     if ideal > LONGEST_JOB_SECONDS {
         api.require("rate", fleet.has("calls"), too_long)?;
         return Err(fleet.error("calls", too_long));
+    }
+    if let Load::Callers(each) = job.load {
+        // On a fixed delay, every waiting caller retries once a second.
+        let retries = (f64::from(each * job.clients) * ideal).min(calls * RETRIES_PER_CALL);
+        let key = if fleet.has("callers") { "callers" } else { "calls" };
+        let problem = "would make millions of retries; use fewer callers or calls";
+        fleet.require(key, retries <= MOST_RETRIES, problem)?;
     }
     let is_bounded = server.neighbour * ideal.max(at_ceiling) <= MOST_NEIGHBOUR_REQUESTS;
     api.require("neighbour", is_bounded, "would send over a million requests; shorten the job")
