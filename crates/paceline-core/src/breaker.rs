@@ -23,7 +23,7 @@ const UNBROKEN_SHARE: f64 = 0.8;
 const PROBE_SHARE_OF_OUTAGE: f64 = 1.0 / 6.0;
 const SHORTEST_PROBE_GAP_SECS: f64 = 0.5;
 /// Once a probe has failed, the rest stay under a twentieth of the load of a line of 20 a second.
-const SHORTEST_REPROBE_GAP_SECS: f64 = 1.05;
+const SHORTEST_REPROBE_GAP_SECS: f64 = 1.1;
 /// Gaps vary by this share, either way, so that separate processes do not probe in step.
 const PROBE_SPREAD: f64 = 0.1;
 const LONGEST_PROBE_GAP_SECS: f64 = 10.0;

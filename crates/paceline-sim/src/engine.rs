@@ -73,6 +73,8 @@ struct Caller<A> {
     awaiting: Option<u64>,
     /// Its earliest booked timer.
     timer: f64,
+    /// Its latest booked timer, which may be left from an earlier call.
+    last_timer: f64,
 }
 
 /// A request on its way there and back.
@@ -225,6 +227,7 @@ impl<'a, A: Attempts, F: Fn(usize) -> A> Engine<'a, A, F> {
                 has_sent: false,
                 awaiting: None,
                 timer,
+                last_timer: 0.0,
             };
             self.callers.push(caller);
             self.callers.len() - 1
@@ -249,7 +252,14 @@ impl<'a, A: Attempts, F: Fn(usize) -> A> Engine<'a, A, F> {
                 let tick = ((until.max(self.now) * TICKS_PER_SECOND + 1e-3).floor() + 1.0)
                     / TICKS_PER_SECOND;
                 // An earlier timer polls again, and this one is booked then.
-                if tick < caller.timer {
+                if tick >= caller.timer {
+                    return;
+                }
+                // So does a leftover one, which keeps distant give-ups from filling the agenda.
+                if self.now < caller.last_timer && caller.last_timer <= tick {
+                    caller.timer = caller.last_timer;
+                } else {
+                    caller.last_timer = caller.last_timer.max(tick);
                     caller.timer = tick;
                     self.agenda.book(tick, Event::Timer(index));
                 }
