@@ -113,7 +113,7 @@ impl Lane {
         let cause = match verdict.class {
             Class::Success => {
                 self.newest_success = self.newest_success.max(ticket.lane_number);
-                pacing.on_success(traffic, ticket, now);
+                pacing.on_success(traffic, ticket, verdict, now);
                 StallCause::SpentQuota
             }
             Class::RateLimited => {
@@ -123,7 +123,8 @@ impl Lane {
                 }
                 StallCause::ServerWait
             }
-            _ => return,
+            Class::Permanent => return,
+            _ => return pacing.on_failure(),
         };
         let Some(until) = verdict.wait.map(|wait| now + wait) else { return };
         let hold = match &mut self.hold {

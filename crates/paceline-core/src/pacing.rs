@@ -13,7 +13,7 @@ use self::allowance::{Allowance, Reading};
 use self::learner::Learner;
 use self::slots::Slots;
 use crate::ticket::{Ticket, Traffic};
-use crate::{Class, Moment, Quota, Verdict};
+use crate::{Class, Moment, Quota, Reset, Verdict};
 
 /// A refusal this many sends after the last one may be a stray, and teaches nothing yet.
 const STRAY_AFTER_SENDS: u64 = 100;
@@ -21,12 +21,6 @@ const STRAY_AFTER_SENDS: u64 = 100;
 const STRAY_PAUSE_SECS: f64 = 0.02;
 /// Requests overtake one another, so a reported quota is followed this share of a round trip late.
 const LAG_SHARE: f64 = 0.33;
-/// This many refusals despite following a quota mean that it is not the whole story.
-const SURPRISES_TO_LEARN: f64 = 0.84;
-/// Each success takes this share off the surprises.
-const SURPRISE_FADE: f64 = 0.0024;
-/// Below this, the quota is trusted alone again.
-const SURPRISES_TO_TRUST: f64 = 0.028;
 
 /// Sending since the key last had no learned pace.
 #[derive(Debug, Default)]
@@ -46,9 +40,8 @@ pub(crate) struct Pacing {
     slots: Slots,
     free_run: FreeRun,
     stray_pause: Option<Moment>,
-    surprises: f64,
-    /// Refusals of sends up to this one are part of a surprise already counted.
-    surprised_at: u64,
+    /// The pace is being learned because following a reported quota was not enough.
+    is_sharing_quota: bool,
     lag_secs: f64,
 }
 
@@ -133,12 +126,30 @@ impl Pacing {
         follow(&mut self.cost, verdict.cost, cost, traffic.cost.wrapping_sub(ticket.lane_cost));
     }
 
-    pub fn on_success(&mut self, traffic: &Traffic, ticket: &Ticket, now: Moment) {
+    pub fn on_success(
+        &mut self,
+        traffic: &Traffic,
+        ticket: &Ticket,
+        verdict: &Verdict,
+        now: Moment,
+    ) {
         self.slots.on_success(ticket, now);
-        self.surprises *= 1.0 - SURPRISE_FADE;
-        let was_overruled = self.surprised_at > self.free_run.after;
-        if was_overruled && self.surprises < SURPRISES_TO_TRUST && self.learner.is_some() {
+        let is_overflowing = |quota: Quota| {
+            let is_full = quota.remaining > 1 && quota.limit == Some(quota.remaining + 1);
+            is_full && matches!(quota.reset, Some(Reset::FullAgain(_)))
+        };
+        // The learned pace was for a spent quota, and now only wastes it.
+        if self.is_sharing_quota
+            && self.requests.is_some()
+            && verdict.requests.is_some_and(is_overflowing)
+        {
             self.run_free(traffic, now);
+        }
+    }
+
+    pub fn on_failure(&mut self) {
+        if let Some(learner) = &mut self.learner {
+            learner.on_failure();
         }
     }
 
@@ -162,13 +173,11 @@ impl Pacing {
             .find(|(_, quota, amount)| quota.is_some_and(|quota| quota.remaining < *amount));
         match spent {
             Some((Some(followed), ..)) => {
-                if ticket.lane_number > followed.since().max(self.surprised_at) {
-                    self.surprises += 1.0;
-                    self.surprised_at = traffic.sent;
-                }
-                if self.learner.is_none() && self.surprises < SURPRISES_TO_LEARN {
+                // The quota explains a refusal of what left before it was followed.
+                if self.learner.is_none() && ticket.lane_number <= followed.since() {
                     return;
                 }
+                self.is_sharing_quota |= self.learner.is_none();
             }
             Some(_) => {}
             None if self.slots.on_refusal(traffic, ticket, verdict.wait, now) => return,
@@ -210,7 +219,7 @@ impl Pacing {
     }
 
     fn run_free(&mut self, traffic: &Traffic, now: Moment) {
-        self.learner = None;
+        (self.learner, self.is_sharing_quota) = (None, false);
         self.slots = Slots::default();
         self.free_run = FreeRun { since: now, after: traffic.sent, ..FreeRun::default() };
     }

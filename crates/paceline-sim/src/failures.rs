@@ -272,7 +272,7 @@ mod tests {
     /// `FAILURE_SEEDS=100..200` tries other seeds.
     #[test]
     fn every_target_is_met() {
-        let seeds = std::env::var("FAILURE_SEEDS").unwrap_or("0..2".to_owned());
+        let seeds = std::env::var("FAILURE_SEEDS").unwrap_or("0..6".to_owned());
         let (from, to) = seeds.split_once("..").unwrap();
         let mut missed = Vec::new();
         for seed in from.parse().unwrap()..to.parse().unwrap() {

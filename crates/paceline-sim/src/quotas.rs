@@ -168,3 +168,20 @@ fn split(mut scenario: Scenario, clients: u32) -> Scenario {
     job.calls = job.calls.max(clients * 100);
     scenario
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{Strategy, simulate};
+
+    #[test]
+    fn no_line_is_crowded_out_of_a_small_shared_window() {
+        let family = Family::ALL.iter().find(|family| family.name == "4-lines-window").unwrap();
+        for hints in [Hints::None, Hints::RetryAfter, Hints::RoundedQuota, Hints::Quota] {
+            for seed in [42, 45, 53, 56, 76, 98, 102] {
+                let record = simulate(&family.draw(hints, seed), Strategy::Paceline, seed).unwrap();
+                assert_eq!(record.lost(), 0, "{hints:?}, seed {seed}");
+            }
+        }
+    }
+}

@@ -1,9 +1,5 @@
-//! How the pace rises between refusals: from just under the estimate, gently, then ever faster.
+//! How the pace rises between refusals: from the estimate, gently, then ever faster.
 
-/// The pace resumes this share of the doubt below the estimate.
-const DIP: f64 = 0.12;
-/// Growth, in doubts, for each stage of the climb.
-const STEADY_GROWTH: f64 = 0.9;
 /// Growth that takes over when a refusal is overdue, whatever the doubt, and finds a raised quota.
 const LATE_GROWTH: f64 = 0.07;
 const LATE_POWER: f64 = 1.7;
@@ -33,7 +29,7 @@ impl Climb {
     }
 
     pub fn rate_at(&self, stages: f64) -> f64 {
-        let steady = self.doubt * (STEADY_GROWTH * stages - DIP);
+        let steady = self.doubt * stages;
         let late = LATE_GROWTH * (stages - OVERDUE_STAGES).max(0.0).powf(LATE_POWER);
         self.estimate * (steady + late).min(MOST_GROWTH.into()).exp()
     }

@@ -44,26 +44,18 @@ const LONGEST_STAGE_SENDS: f64 = 110.0;
 const STAGE_RATE_POWER: f64 = 0.24;
 /// Stages and doubt grow by this power of what a refusal costs, counted in sends.
 const COST_POWER: f64 = 0.34;
-/// The share of the first burst that the server is taken to save up during a wait.
-const SAVED_SHARE: f64 = 0.28;
 /// A stage outlasts this many round trips, since refusals come back late.
 const STAGE_TRIPS: f64 = 9.0;
 /// The doubt is this many sends in a stage.
 const DOUBT_SENDS: f64 = 1.1;
-const LEAST_DOUBT: f64 = 0.0028;
 /// Stages shrink by this power of the fall from the best rate, so noise cannot talk the pace down.
 const FALL_POWER: f64 = 2.6;
-const ACHIEVED_SHARE: f64 = 0.96;
-/// The best rate is forgotten at this share for each accepted send.
-const BEST_FADE: f64 = 0.00036;
 /// A run that confirms the estimate this closely shows a real fall, and fades the best by this share.
 const STEADY_WITHIN: f64 = 0.096;
 const STEADY_FADE: f64 = 0.02;
 /// A run that beats the estimate makes the learner younger by this power of the rise.
 const RISE_POWER: f64 = 1.3;
 
-/// The pause after a refusal, in sends.
-const PAUSE_SENDS: f64 = 1.7;
 /// In a drought, the gap between probes grows at most this fast.
 const DROUGHT_GROWTH: f64 = 2.7;
 /// Probing costs refusals and waiting costs quota; this sets the balance for a window's size.
@@ -75,15 +67,15 @@ const SPREAD: f64 = 0.24;
 
 /// After a pause, the last run's pace is kept up for this multiple of the sends missed.
 const CATCH_UP: f64 = 1.6;
-/// The same after a one-second wait, where overshooting costs another second.
-const CATCH_UP_AFTER_A_SECOND: f64 = 0.12;
-/// It never takes more than this many of the first burst, which may be another line's share.
-const CATCH_UP_BURSTS: f64 = 5.0;
+/// Unless the window is known to be ours alone, this is the most, as a multiple of the estimate.
+const SHARED_CATCH_UP_PACE: f64 = 2.0;
 /// Catching up usually ends in a refusal, so it must gain more sends than this.
 const CATCH_UP_COST: f64 = 6.0;
 
-/// A drought is probed at least once a minute.
-const LONGEST_GAP: std::time::Duration = std::time::Duration::from_secs(60);
+/// Past this gap, a line in a drought would lose every turn to lines whose drought is younger.
+const COMPETING_GAP_SECS: f64 = 4.0;
+/// A drought of many minutes is no competition, so the gap grows again, to this share of it.
+const LONG_DROUGHT_SHARE: f64 = 0.008;
 /// A pace that has held nothing back for this long is forgotten.
 const LAPSE: std::time::Duration = std::time::Duration::from_secs(300);
 
@@ -105,8 +97,6 @@ pub(super) struct Learner {
     /// A later run was exactly as long as the first, which only a window does.
     is_windowed: bool,
     best_rate: f64,
-    total_accepted: f64,
-    first_refused_at: Moment,
     began: Moment,
     last_needed: Moment,
 
@@ -118,6 +108,7 @@ pub(super) struct Learner {
     accepted: f64,
     /// Refusals of sends up to this one were answered by the latest pause.
     answered: u64,
+    was_interrupted: bool,
     catch_up_pace: f64,
     catch_up_sends: f64,
 
@@ -152,14 +143,13 @@ impl Learner {
             is_guessing: true,
             is_windowed: false,
             best_rate: 0.0,
-            total_accepted: 0.0,
-            first_refused_at: now,
             began: now,
             last_needed: now,
             refused_at: now,
             resumed_at: None,
             accepted: 0.0,
             answered: traffic.sent,
+            was_interrupted: false,
             catch_up_pace: 0.0,
             catch_up_sends: 0.0,
             misses: 0,
@@ -196,8 +186,9 @@ impl Learner {
         if self.is_guessing && self.misses == 0 {
             self.guess();
         }
-        let stagger = self.wait_secs.min(1.0 / self.estimate()) * SPREAD * self.rng.f64();
-        self.next = until.plus_secs(stagger).max(now.plus_secs(self.gap_secs));
+        let stagger = self.wait_secs.min(1.0 / self.estimate()).min(1.0) * SPREAD * self.rng.f64();
+        self.next =
+            until.plus_secs(stagger).max(now.plus_secs(self.gap_secs.min(COMPETING_GAP_SECS)));
         self.last_needed = self.last_needed.max(until);
     }
 
@@ -211,7 +202,13 @@ impl Learner {
         self.catch_up_sends -= 1.0 - rate / pace;
 
         let late = now.secs_since(self.next);
-        let idle = late - TIMER_SLACK_SECS.max(1.0 / rate);
+        let usual_lateness = TIMER_SLACK_SECS.max(1.0 / rate);
+        let idle = late
+            - if std::mem::take(&mut self.was_interrupted) && late > usual_lateness {
+                0.0
+            } else {
+                usual_lateness
+            };
         if idle > 0.0 {
             // Time in which nobody wanted to send measures nothing.
             let idle = idle - self.catch_up_sends.max(0.0) / rate;
@@ -230,6 +227,11 @@ impl Learner {
         }
         self.resumed_at.get_or_insert(now);
         self.accepted += 1.0;
+    }
+
+    /// A send that failed says nothing about the quota, and neither does the wait that follows it.
+    pub fn on_failure(&mut self) {
+        self.was_interrupted = true;
     }
 
     pub fn on_refusal(&mut self, traffic: &Traffic, ticket: &Ticket, now: Moment) {
@@ -290,9 +292,9 @@ impl Learner {
         let estimate = self.estimate();
         let missed = estimate * now.secs_since(self.refused_at) - self.accepted;
         let burst = (self.first_run.accepted - estimate * self.first_run.secs).max(0.0);
-        let multiple = if self.waits_a_second() { CATCH_UP_AFTER_A_SECOND } else { CATCH_UP };
-        self.catch_up_sends =
-            (missed * multiple).min(burst * multiple.min(CATCH_UP_BURSTS)) - CATCH_UP_COST;
+        // Overshooting would cost another second, which is more than there is to gain.
+        let gain = if self.waits_a_second() { 0.0 } else { CATCH_UP * missed.min(burst) };
+        self.catch_up_sends = gain - CATCH_UP_COST;
     }
 
     fn miss(&mut self, sent_at: Moment, now: Moment) {
@@ -301,7 +303,8 @@ impl Learner {
         let share =
             (DROUGHT_BALANCE / self.last_run.accepted.max(1.0)).sqrt().min(1.0 / PRIOR_SENDS);
         let cycle_secs = self.last_run.secs + now.secs_since(self.refused_at);
-        let widest = (share * cycle_secs + 1.0 / self.estimate()).min(LONGEST_GAP.as_secs_f64());
+        let longest = COMPETING_GAP_SECS.max(LONG_DROUGHT_SHARE * self.drought_secs);
+        let widest = (share * cycle_secs + 1.0 / self.estimate()).min(longest);
         self.gap_secs = (self.gap_secs * DROUGHT_GROWTH).min(widest);
     }
 
@@ -309,21 +312,19 @@ impl Learner {
         let resumed_at = self.resumed_at.unwrap_or(sent_at);
         let run = Run { accepted, secs: sent_at.secs_since(resumed_at).max(1e-6) };
         let is_like_first = (accepted - self.first_run.accepted).abs() <= 0.03 * accepted + 0.5;
-        self.is_windowed |=
-            is_like_first && accepted > 4.0 && (self.misses > 1 || self.wait_secs > 0.0);
+        if self.misses > 1 || self.wait_secs > 0.0 {
+            self.is_windowed = is_like_first && accepted > 4.0
+                || self.is_windowed && accepted > 2.0 * self.first_run.accepted;
+        }
         let measured = self.measure(run, resumed_at.secs_since(self.refused_at));
 
         let Climb { estimate: old, stage_secs, .. } = self.climb;
         let settled = if self.is_guessing { 0.0 } else { PRIOR_STAGES * old * stage_secs };
         let weight = settled + PRIOR_SENDS / (1.0 + (accepted / CONVINCING_SENDS).powi(2));
         let estimate = (accepted + weight) / (accepted / measured + weight / old);
-        self.total_accepted += accepted;
-        let achieved = self.total_accepted / sent_at.secs_since(self.first_refused_at).max(1.0);
-        let proven =
-            if accepted >= PRIOR_SENDS { estimate } else { ACHIEVED_SHARE * achieved.min(old) };
-        self.best_rate = self.best_rate.max(proven);
-        self.best_rate *=
-            (estimate / self.best_rate.max(estimate)).powf((BEST_FADE * accepted).min(1.0));
+        if accepted >= PRIOR_SENDS {
+            self.best_rate = self.best_rate.max(estimate);
+        }
         let surprise = (measured / old).ln();
         if surprise.abs() < STEADY_WITHIN {
             self.best_rate *= (estimate / self.best_rate.max(estimate)).powf(STEADY_FADE.min(1.0));
@@ -338,7 +339,10 @@ impl Learner {
         self.expected_drought_secs =
             if is_like_last && self.misses > 1 { DROUGHT_RECALL * drought_secs } else { 0.0 };
         self.catch_up_pace = (accepted - 1.0) / run.secs;
-        self.gap_secs = PAUSE_SENDS / estimate;
+        if !self.is_windowed {
+            self.catch_up_pace = self.catch_up_pace.min(SHARED_CATCH_UP_PACE * estimate);
+        }
+        self.gap_secs = 1.0 / estimate;
         (self.last_run, self.refused_at) = (run, sent_at);
         (self.is_guessing, self.misses) = (false, 0);
     }
@@ -357,10 +361,14 @@ impl Learner {
         }
         // A bucket that overflowed hides some of its rate, but never gives more than its burst.
         let burst = self.first_run.accepted + 0.5;
-        if run.accepted > 2.0 * burst && self.is_windowed {
+        let follows_drought = (self.misses > 1 || self.wait_secs > 1.0) && paused_secs > run.secs;
+        if run.accepted <= 2.0 * burst || follows_drought {
+            return rate;
+        }
+        if self.is_windowed {
             let window_stages = burst / refused_rate / self.climb.stage_secs;
             rate = rate.max(self.climb.rate_at((stages - WINDOW_LAG * window_stages).max(0.0)));
-        } else if run.accepted > 2.0 * burst {
+        } else {
             rate = rate.max(((run.accepted - burst) / run.secs).min(refused_rate));
             rate = rate.max(self.climb.overspent_from(stages, burst).unwrap_or(0.0));
         }
@@ -368,14 +376,13 @@ impl Learner {
     }
 
     fn next_climb(&self, estimate: f64, now: Moment) -> Climb {
-        let lost = estimate * self.wait_secs.min(1.0) - SAVED_SHARE * self.first_run.accepted;
-        let caution = (1.0 + lost.max(0.0)).powf(COST_POWER);
+        let caution = (1.0 + estimate * self.wait_secs.min(1.0)).powf(COST_POWER);
         let longest = LONGEST_STAGE_SENDS * estimate.powf(STAGE_RATE_POWER) / estimate;
         let fall = (estimate / self.best_rate.max(estimate)).powf(FALL_POWER);
         let stage_secs =
             (STAGE_SHARE_OF_AGE * now.secs_since(self.began)).min(longest) * caution * fall;
         let stage_secs = stage_secs.max(1.0 / estimate).max(STAGE_TRIPS * self.trip_secs);
         let doubt = DOUBT_SENDS * caution / (estimate * stage_secs);
-        Climb::new(estimate, doubt.clamp(LEAST_DOUBT, MOST_DOUBT), stage_secs)
+        Climb::new(estimate, doubt.min(MOST_DOUBT), stage_secs)
     }
 }

@@ -59,7 +59,11 @@ impl Window {
         let calls_a_second = window.limit / amount / window.secs.max(1.0);
         let spare = if is_rounded(ends_in) && calls_a_second > 4.0 { amount } else { 0.0 };
         window.left = remaining - spent_since - spare;
-        window.ends = now + ends_in;
+        // Each rounded report of one window is an upper bound, so the earliest holds.
+        let is_same_end = is_rounded(ends_in)
+            && sent_at < window.ends
+            && (now + ends_in).secs_since(window.ends) < 1.0;
+        window.ends = (now + ends_in).min(if is_same_end { window.ends } else { Moment::NEVER });
         window.spent_by_report = window.spent - spent_since;
         window.unlogged =
             (window.limit - remaining).max(0.0) - (window.spent_by_report - window.returned);
