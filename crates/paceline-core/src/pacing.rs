@@ -30,6 +30,7 @@ struct FreeRun {
     refused: u64,
     /// The latest send at the latest refusal.
     refused_at: Option<u64>,
+    followed_since: Option<u64>,
 }
 
 #[derive(Debug, Default)]
@@ -171,16 +172,20 @@ impl Pacing {
         let spent = reports
             .into_iter()
             .find(|(_, quota, amount)| quota.is_some_and(|quota| quota.remaining < *amount));
+        let learned_rate = self.learner.as_ref().map_or(0.0, Learner::estimate);
         match spent {
             Some((Some(followed), ..)) => {
-                // The quota explains a refusal of what left before it was followed.
-                if self.learner.is_none() && ticket.lane_number <= followed.since() {
+                // The quota explains a refusal of what left before it was first followed.
+                let since = *self.free_run.followed_since.get_or_insert(followed.since());
+                if self.learner.is_none() && ticket.lane_number <= since {
                     return;
                 }
                 self.is_sharing_quota |= self.learner.is_none();
             }
             Some(_) => {}
-            None if self.slots.on_refusal(traffic, ticket, verdict.wait, now) => return,
+            None if self.slots.on_refusal(traffic, ticket, verdict.wait, learned_rate, now) => {
+                return;
+            }
             None => {}
         }
 

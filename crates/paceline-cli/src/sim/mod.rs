@@ -35,7 +35,7 @@ pub struct Args {
     #[arg(long, value_name = "NAME", exclusive = true)]
     show: Option<String>,
 
-    /// The same seed gives the same output [default: 1, or 1000 for the quota suite]
+    /// The same seed gives the same output [default: 1, or 2000 for the quota suite]
     #[arg(long, value_name = "N")]
     seed: Option<u64>,
 

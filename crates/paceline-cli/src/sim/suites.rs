@@ -7,7 +7,7 @@ use serde_json::json;
 use super::{Args, DEFAULT_SEED, table};
 
 /// The controller's constants were fitted on other seeds.
-const HELD_OUT_SEED: u64 = 1000;
+const HELD_OUT_SEED: u64 = 2000;
 const DEFAULT_DRAWS: u64 = 10;
 
 #[derive(Clone, Copy, clap::ValueEnum)]

@@ -11,14 +11,15 @@ use crate::Moment;
 use crate::ceiling::TIMER_SLACK_SECS;
 use crate::ticket::{Ticket, Traffic};
 
-/// The first guess: most quotas allow a burst of a second or two's worth.
+/// The first guess: a typical quota allows a burst of two seconds' worth or so.
 const FIRST_SHARE: f64 = 0.43;
-/// A server that asks for a second's wait probably counts by the second.
+/// After a wait of a second the bucket is full again, and one quick refusal is the cheapest measure.
 const FIRST_SHARE_AFTER_A_SECOND: f64 = 2.5;
 /// Added to the first guess, so that lines which got little or nothing start alike.
-const FIRST_FLOOR: f64 = 4.4;
+const FIRST_FLOOR: f64 = 4.0;
 /// The doubt of the first guess, and the most there ever is.
 const MOST_DOUBT: f64 = 0.92;
+/// The first stage is short, so the pace doubles every few sends until it is refused.
 const FIRST_STAGE_SENDS: f64 = 2.3;
 /// Where each refusal costs a second, the first search is slower.
 const FIRST_STAGE_SECS_WITH_WAITS: f64 = 0.58;
@@ -69,6 +70,8 @@ const SPREAD: f64 = 0.24;
 const CATCH_UP: f64 = 1.6;
 /// Unless the window is known to be ours alone, this is the most, as a multiple of the estimate.
 const SHARED_CATCH_UP_PACE: f64 = 2.0;
+/// Refusals early in a known window that are waited out before the quota is taken to have fallen.
+const MOST_STUMBLES: f64 = 4.0;
 /// Catching up usually ends in a refusal, so it must gain more sends than this.
 const CATCH_UP_COST: f64 = 6.0;
 
@@ -109,6 +112,7 @@ pub(super) struct Learner {
     /// Refusals of sends up to this one were answered by the latest pause.
     answered: u64,
     was_interrupted: bool,
+    stumbles: u32,
     catch_up_pace: f64,
     catch_up_sends: f64,
 
@@ -150,6 +154,7 @@ impl Learner {
             accepted: 0.0,
             answered: traffic.sent,
             was_interrupted: false,
+            stumbles: 0,
             catch_up_pace: 0.0,
             catch_up_sends: 0.0,
             misses: 0,
@@ -249,6 +254,14 @@ impl Learner {
         let sent_at = ticket.sent_at.unwrap_or(now);
         let sent_later = (traffic.sent - ticket.lane_number) as f64;
         let accepted = self.accepted - sent_later - 1.0;
+        if self.is_stumble(accepted) {
+            self.stumbles += 1;
+            self.accepted -= 1.0;
+            self.answered = traffic.sent;
+            self.next = now.plus_secs(f64::from(self.stumbles) / self.estimate());
+            return;
+        }
+        self.stumbles = 0;
         if accepted < 1.0 {
             self.miss(sent_at, now);
         } else {
@@ -260,6 +273,12 @@ impl Learner {
         self.answered = traffic.sent;
         self.resumed_at = None;
         self.last_needed = now;
+    }
+
+    /// A sliding window opens bit by bit, as it was spent. Running ahead of that ends no run.
+    fn is_stumble(&self, accepted: f64) -> bool {
+        let is_early = (1.0..0.9 * self.first_run.accepted).contains(&accepted);
+        self.is_windowed && self.misses > 0 && is_early && f64::from(self.stumbles) < MOST_STUMBLES
     }
 
     fn waits_a_second(&self) -> bool {

@@ -10,6 +10,8 @@ use crate::ticket::{Ticket, Traffic};
 
 /// One more slot is tried after this many successes; up to eight times as many after failed trials.
 const SUCCESSES_PER_TRIAL: f64 = 37.0;
+/// A cap must allow this share of the rate that was being accepted anyway.
+const CARRIED_SHARE: f64 = 0.8;
 /// A failed trial costs the server's wait, so trials are this many waits apart.
 const WAITS_PER_TRIAL: f64 = 44.0;
 
@@ -25,6 +27,7 @@ pub(super) struct Slots {
     /// Refusals of sends up to this one are part of the latest.
     answered: u64,
     next_trial: Moment,
+    latency_secs: f64,
     cap: Option<Cap>,
 }
 
@@ -44,6 +47,8 @@ impl Slots {
 
     pub fn on_success(&mut self, ticket: &Ticket, now: Moment) {
         self.has_succeeded_since = true;
+        let weight = if self.latency_secs == 0.0 { 1.0 } else { 0.2 };
+        self.latency_secs += weight * (ticket.secs_out(now) - self.latency_secs);
         let Some(cap) = &mut self.cap else { return };
         cap.successes += 1;
         if cap.on_trial == 0 {
@@ -56,12 +61,13 @@ impl Slots {
         }
     }
 
-    /// Whether a cap explains this refusal.
+    /// Whether a cap explains this refusal. One that could not carry `learned_rate` does not.
     pub fn on_refusal(
         &mut self,
         traffic: &Traffic,
         ticket: &Ticket,
         wait: Option<Duration>,
+        learned_rate: f64,
         now: Moment,
     ) -> bool {
         let level = traffic.in_flight.saturating_sub(traffic.sent - ticket.lane_number);
@@ -86,7 +92,8 @@ impl Slots {
         } else if has_succeeded {
             let is_same = level > 0 && level.abs_diff(last_level) <= slack;
             self.repeats = if is_same { self.repeats + 1 } else { 0 };
-            if self.repeats > 2 * self.refuted + u32::from(level < 2) {
+            let carries_rate = level as f64 >= CARRIED_SHARE * learned_rate * self.latency_secs;
+            if carries_rate && self.repeats > 2 * self.refuted + u32::from(level < 2) {
                 self.cap = Some(Cap { proven: level.max(last_level), ..Cap::default() });
             }
         }
