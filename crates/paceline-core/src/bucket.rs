@@ -29,7 +29,7 @@ impl Bucket {
         if missing > 0.0 {
             return self.as_of.plus_secs(missing / self.per_second);
         }
-        Moment(self.as_of.0.saturating_sub((-missing / self.per_second * 1e9) as u64))
+        self.as_of.minus_secs(-missing / self.per_second)
     }
 
     pub fn take(&mut self, amount: f64, now: Moment) {

@@ -4,6 +4,7 @@ mod allowance;
 mod climb;
 mod learner;
 mod refill;
+mod scale;
 mod slots;
 mod window;
 
@@ -11,6 +12,7 @@ use fastrand::Rng;
 
 use self::allowance::{Allowance, Reading};
 use self::learner::Learner;
+use self::scale::{MeanCost, Scale};
 use self::slots::Slots;
 use crate::ticket::{Ticket, Traffic};
 use crate::{Class, Moment, Quota, Reset, Verdict};
@@ -38,6 +40,7 @@ pub(crate) struct Pacing {
     requests: Option<Allowance>,
     cost: Option<Allowance>,
     learner: Option<Learner>,
+    usual_cost: MeanCost,
     slots: Slots,
     free_run: FreeRun,
     stray_pause: Option<Moment>,
@@ -62,7 +65,7 @@ impl Pacing {
 
     pub fn ready_at(&self, cost: u64) -> Moment {
         let learned = self.learner.as_ref().filter(|_| self.slots.limit().is_none());
-        let learned = learned.map(Learner::ready_at).max(self.stray_pause);
+        let learned = learned.map(|learner| learner.ready_at(cost)).max(self.stray_pause);
         learned.unwrap_or_default().max(self.quota_ready_at(cost))
     }
 
@@ -94,8 +97,9 @@ impl Pacing {
             self.run_free(traffic, now);
         }
         self.stray_pause = None;
+        self.usual_cost.add(cost);
         if let Some(learner) = &mut self.learner {
-            learner.on_send(now);
+            learner.on_send(cost, now);
         }
         for (quota, amount) in [(&mut self.requests, 1), (&mut self.cost, cost)] {
             if let Some(quota) = quota {
@@ -193,7 +197,7 @@ impl Pacing {
         if self.learner.is_none() && is_lone && verdict.wait.is_none() {
             self.stray_pause = Some(now.plus_secs(STRAY_PAUSE_SECS));
         } else if let Some(learner) = &mut self.learner {
-            learner.on_refusal(traffic, ticket, now);
+            learner.on_refusal(traffic, ticket, cost, self.usual_cost, now);
         } else {
             self.start_learning(traffic, ticket, now, rng);
         }
@@ -233,6 +237,14 @@ impl Pacing {
         let run = &self.free_run;
         let accepted = (traffic.sent - run.after).saturating_sub(run.refused) as f64;
         let secs = ticket.sent_at.unwrap_or(now).secs_since(run.since);
-        self.learner = Some(Learner::new(accepted, secs, traffic, ticket, now, rng.fork()));
+        self.learner = Some(Learner::new(
+            accepted,
+            secs,
+            Scale::new(self.usual_cost),
+            traffic,
+            ticket,
+            now,
+            rng.fork(),
+        ));
     }
 }

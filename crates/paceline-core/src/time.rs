@@ -23,6 +23,12 @@ impl Moment {
         (later != Self::NEVER).then(|| later - self)
     }
 
+    /// This moment less `secs`.
+    #[must_use]
+    pub(crate) fn minus_secs(self, secs: f64) -> Self {
+        Self(self.0.saturating_sub((secs * 1e9) as u64))
+    }
+
     /// This moment plus `secs`, rounded up so that a wait never ends early.
     #[must_use]
     pub fn plus_secs(self, secs: f64) -> Self {

@@ -7,6 +7,7 @@
 use fastrand::Rng;
 
 use super::climb::Climb;
+use super::scale::{MeanCost, Scale};
 use crate::Moment;
 use crate::ceiling::TIMER_SLACK_SECS;
 use crate::ticket::{Ticket, Traffic};
@@ -92,7 +93,10 @@ struct Run {
 #[derive(Debug)]
 pub(super) struct Learner {
     climb: Climb,
+    scale: Scale,
+    /// When a call of usual weight may go, and the pace that this was set by.
     next: Moment,
+    pace: f64,
     /// The run before pacing began, which bounds the server's burst.
     first_run: Run,
     last_run: Run,
@@ -133,6 +137,7 @@ impl Learner {
     pub fn new(
         accepted: f64,
         secs: f64,
+        scale: Scale,
         traffic: &Traffic,
         ticket: &Ticket,
         now: Moment,
@@ -141,7 +146,9 @@ impl Learner {
         let run = Run { accepted, secs };
         let mut learner = Self {
             climb: Climb::default(),
+            scale,
             next: now,
+            pace: 1.0,
             first_run: run,
             last_run: run,
             is_guessing: true,
@@ -174,8 +181,13 @@ impl Learner {
         self.climb.estimate
     }
 
-    pub fn ready_at(&self) -> Moment {
-        self.next
+    pub fn ready_at(&self, cost: u64) -> Moment {
+        // A call waits for its own weight before it goes, so that the quota has room for it.
+        let extra_secs = (self.scale.weigh(1, cost) - 1.0) / self.pace;
+        if extra_secs >= 0.0 || self.resumed_at.is_none() {
+            return self.next.plus_secs(extra_secs);
+        }
+        self.next.minus_secs(-extra_secs)
     }
 
     pub fn is_shut_out(&self) -> bool {
@@ -197,16 +209,18 @@ impl Learner {
         self.last_needed = self.last_needed.max(until);
     }
 
-    pub fn on_send(&mut self, now: Moment) {
+    pub fn on_send(&mut self, cost: u64, now: Moment) {
+        let (weight, due) = (self.scale.weigh(1, cost), self.ready_at(cost));
         let is_first = self.resumed_at.is_none();
         if is_first {
             self.plan_catch_up(now);
         }
         let rate = self.climb.rate();
         let pace = if self.catch_up_sends > 0.0 { rate.max(self.catch_up_pace) } else { rate };
-        self.catch_up_sends -= 1.0 - rate / pace;
+        self.catch_up_sends -= weight * (1.0 - rate / pace);
+        self.pace = pace;
 
-        let late = now.secs_since(self.next);
+        let late = now.secs_since(due);
         let usual_lateness = TIMER_SLACK_SECS.max(1.0 / rate);
         let idle = late
             - if std::mem::take(&mut self.was_interrupted) && late > usual_lateness {
@@ -221,17 +235,16 @@ impl Learner {
             self.began = self.began.plus_secs(idle);
             self.resumed_at = self.resumed_at.map(|resumed| resumed.plus_secs(idle));
         } else {
-            self.climb.stages += 1.0 / (pace * self.climb.stage_secs).max(1.0);
+            self.climb.stages += (weight / (pace * self.climb.stage_secs)).min(1.0);
             self.last_needed = now;
         }
-        self.next =
-            if late <= TIMER_SLACK_SECS { self.next.min(now) } else { now }.plus_secs(1.0 / pace);
+        self.next = if late <= TIMER_SLACK_SECS { due.min(now) } else { now }.plus_secs(1.0 / pace);
         if is_first && (self.is_guessing || self.misses > 0) {
             // A probe goes alone, until its refusal would have been back.
             self.next = self.next.max(now.plus_secs(1.3 * self.trip_secs));
         }
         self.resumed_at.get_or_insert(now);
-        self.accepted += 1.0;
+        self.accepted += weight;
     }
 
     /// A send that failed says nothing about the quota, and neither does the wait that follows it.
@@ -239,33 +252,44 @@ impl Learner {
         self.was_interrupted = true;
     }
 
-    pub fn on_refusal(&mut self, traffic: &Traffic, ticket: &Ticket, now: Moment) {
+    pub fn on_refusal(
+        &mut self,
+        traffic: &Traffic,
+        ticket: &Ticket,
+        cost: u64,
+        usual: MeanCost,
+        now: Moment,
+    ) {
+        let weight = self.scale.weigh(1, cost);
         self.trip_secs = ticket.secs_out(now).max(self.trip_secs * 0.8);
         if ticket.lane_number <= self.answered {
             if self.is_guessing && self.misses == 0 {
-                self.first_run.accepted = (self.first_run.accepted - 1.0).max(0.0);
+                self.first_run.accepted = (self.first_run.accepted - weight).max(0.0);
                 self.guess();
                 self.pause(now);
             } else {
-                self.accepted = (self.accepted - 1.0).max(0.0);
+                self.accepted = (self.accepted - weight).max(0.0);
             }
             return;
         }
         let sent_at = ticket.sent_at.unwrap_or(now);
-        let sent_later = (traffic.sent - ticket.lane_number) as f64;
-        let accepted = self.accepted - sent_later - 1.0;
+        let sent_later = self
+            .scale
+            .weigh(traffic.sent - ticket.lane_number, traffic.cost.wrapping_sub(ticket.lane_cost));
+        let accepted = self.accepted - sent_later - weight;
         if self.is_stumble(accepted) {
             self.stumbles += 1;
-            self.accepted -= 1.0;
+            self.accepted -= weight;
             self.answered = traffic.sent;
             self.next = now.plus_secs(f64::from(self.stumbles) / self.estimate());
             return;
         }
         self.stumbles = 0;
-        if accepted < 1.0 {
+        if accepted < 0.5 {
             self.miss(sent_at, now);
         } else {
             self.end_run(accepted, sent_at, now);
+            self.scale.on_refusal(cost, usual);
         }
         self.pause(now);
         self.climb.stages = 0.0;
@@ -300,6 +324,7 @@ impl Learner {
     }
 
     fn pause(&mut self, now: Moment) {
+        self.pace = self.estimate();
         self.next = now.plus_secs(self.gap_secs * (1.0 + SPREAD * (2.0 * self.rng.f64() - 1.0)));
         if self.misses > 0 {
             self.next = self.next.max(self.refused_at.plus_secs(self.expected_drought_secs));

@@ -96,7 +96,7 @@ impl Window {
         let spacing = (SPACING_SHARE * self.secs * amount / self.limit).min(MOST_SPACING_SECS);
         // Timers tick in milliseconds, so the spacing may catch up by one.
         if self.has_run_low {
-            self.next = self.next.max(Moment(now.0.saturating_sub(1_000_000))).plus_secs(spacing);
+            self.next = self.next.max(now.minus_secs(0.001)).plus_secs(spacing);
         }
         let step =
             |at: Moment| (at.secs_since(Moment::ZERO) / self.secs * f64::from(LOG_STEPS)) as u64;

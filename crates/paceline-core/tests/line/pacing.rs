@@ -101,3 +101,49 @@ fn a_reported_quota_too_small_for_a_call_ends_it_at_once() {
         (Reason::MaxWait, ms(0), Some(secs(3000)))
     );
 }
+
+/// The waste of 1,200 calls, some forty times as dear as the rest, on a bucket of 40 usual calls a
+/// second. Refusals before the first reply are left out.
+fn waste_with_mixed_costs(seed: u64, counts_cost: bool, reports: bool) -> f64 {
+    let mut rng = fastrand::Rng::with_seed(seed);
+    let dear_share = [0.05, 0.1, 0.25, 0.5][seed as usize % 4];
+    let costs: Vec<u64> =
+        (0..1200).map(|_| if rng.f64() < dear_share { 4000 } else { 100 }).collect();
+    let charges: Vec<f64> =
+        costs.iter().map(|&cost| if counts_cost { cost as f64 } else { 1.0 }).collect();
+    let total: f64 = charges.iter().sum();
+    let (rate, burst) = (total / 30.0, total / 30.0);
+    let (mut left, mut as_of) = (burst, Duration::ZERO);
+    let mut sim = Sim::new(&[BULK, ("max_concurrency", "32")], move |sent| {
+        left = f64::min(left + (sent.at - as_of).as_secs_f64() * rate, burst);
+        as_of = sent.at;
+        let fits = left >= charges[sent.call];
+        left -= if fits { charges[sent.call] } else { 0.0 };
+        let mut verdict = Verdict::new(if fits { Success } else { RateLimited });
+        let reset = Some(Reset::FullAgain(Duration::from_secs_f64((burst - left) / rate)));
+        let quota =
+            Quota { remaining: left as u64, limit: Some(burst as u64), reset, window: None };
+        verdict.cost = reports.then_some(quota);
+        if fits { reply(verdict) } else { (ms(5), verdict) }
+    });
+    for cost in costs {
+        sim.start_with(options(|options| options.cost = cost));
+    }
+    sim.finish();
+    assert_eq!(sim.lost(), 0);
+    let refused =
+        sim.replies.iter().filter(|(at, .., verdict)| verdict.class == RateLimited && *at > ms(5));
+    sim.now().as_secs_f64() / 29.1 - 1.0 + refused.count() as f64 / 1200.0
+}
+
+#[test]
+fn costs_that_differ_fortyfold_waste_little_whatever_the_quota_counts() {
+    for (counts_cost, reports) in [(true, true), (true, false), (false, false)] {
+        let wastes: Vec<f64> =
+            (0..12).map(|seed| waste_with_mixed_costs(seed, counts_cost, reports)).collect();
+        assert!(
+            wastes.iter().all(|&waste| waste <= 0.10),
+            "{counts_cost}, {reports}: {wastes:.3?}"
+        );
+    }
+}
