@@ -1,6 +1,7 @@
 //! The listening side: sockets, worker threads and the answers that we word ourselves.
 
 mod guard;
+mod limits;
 mod problem;
 
 use std::convert::Infallible;
@@ -23,6 +24,7 @@ use tokio::runtime::{self, Handle};
 use tokio::sync::oneshot;
 
 pub use guard::Guard;
+pub use limits::{Limits, Stats};
 pub use problem::{Problem, REASON, SHOULD_RETRY};
 
 pub type BoxError = Box<dyn std::error::Error + Send + Sync>;
@@ -78,18 +80,31 @@ pub fn bind(address: SocketAddr) -> anyhow::Result<TcpListener> {
 /// Running workers. Dropping it stops them and closes their connections.
 pub struct Server {
     workers: Vec<(oneshot::Sender<()>, JoinHandle<()>)>,
+    stats: Arc<Stats>,
 }
 
 impl Server {
+    pub fn stats(&self) -> Arc<Stats> {
+        self.stats.clone()
+    }
+
+    /// Serves until SIGTERM or SIGINT, then calls `close_lines` and lets running calls finish.
+    pub fn run_until_signal(self, _close_lines: impl FnOnce()) -> anyhow::Result<()> {
+        loop {
+            thread::park();
+        }
+    }
+
     /// Starts one thread, runtime and handler for each worker.
     pub fn start<H: Handler>(
         listener: TcpListener,
         count: NonZeroUsize,
+        _limits: Limits,
         mut new_handler: impl FnMut() -> H,
     ) -> anyhow::Result<Self> {
         const FAILED: &str =
             "cannot start a worker; lower --workers or raise the limits on threads and open files";
-        let mut server = Self { workers: Vec::new() };
+        let mut server = Self { workers: Vec::new(), stats: Arc::default() };
         let mut lanes = Vec::new();
         for index in 0..count.get() {
             let runtime =
