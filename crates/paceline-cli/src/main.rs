@@ -1,8 +1,12 @@
 //! The `paceline` command.
 
+mod admin;
+mod check;
+mod config;
 mod demo;
 mod explain;
 mod forward;
+mod logs;
 mod proxy;
 mod run;
 mod schedule;
@@ -26,8 +30,10 @@ struct Cli {
 enum Command {
     /// Run a program with its API calls paced and retried
     Run(run::Args),
-    /// Serve a proxy that paces and retries calls to one API
+    /// Serve a proxy that paces and retries calls to APIs
     Proxy(proxy::Args),
+    /// Find the mistakes in a proxy's config file
+    Check(check::Args),
     /// Compare plain backoff with paceline on a built-in API; needs no key or network
     Demo(demo::Args),
     /// Show how a reply is read; give it the output of `curl -i` on stdin
@@ -47,6 +53,7 @@ fn main() -> ExitCode {
     let result = match cli.command {
         Command::Run(args) => run::run(args).map(|child_code| code = child_code),
         Command::Proxy(args) => proxy::run(args),
+        Command::Check(args) => check::run(args),
         Command::Demo(args) => demo::run(args),
         Command::Explain(args) => explain::run(args),
         Command::Schedule(args) => schedule::run(args),

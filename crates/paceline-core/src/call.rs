@@ -1,5 +1,6 @@
 //! One call, from its first attempt to its end. This is the product's only attempt loop.
 
+mod elsewhere;
 mod pass;
 mod retrying;
 mod waiting;

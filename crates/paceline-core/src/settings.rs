@@ -102,6 +102,14 @@ impl Default for Settings {
 }
 
 impl Settings {
+    /// The names that [`set`](Self::set) takes.
+    #[rustfmt::skip]
+    pub const NAMES: &[&str] = &[
+        "profile", "max_attempts", "max_elapsed", "max_wait", "deadline", "attempt_timeout", "rate",
+        "burst", "cost_rate", "max_concurrency", "max_queue", "max_keys", "base", "factor", "cap",
+        "floor", "schedule", "jitter", "breaker", "budget",
+    ];
+
     /// A breaker and nothing else: one attempt a call, and no wait for it.
     pub fn breaker_alone(breaker: BreakerRule) -> Self {
         Self { breaker, max_attempts: Some(1), ramps_up: false, ..Self::default() }

@@ -48,6 +48,8 @@ pub(crate) struct State {
     pub max_concurrency: Option<u64>,
     /// The counters; the other fields are filled in by `snapshot`.
     pub totals: Snapshot,
+    /// Turns in which nothing was sent. `totals` keeps them, since it numbers the tickets.
+    pub handed_back: u64,
     /// When an attempt last got a final answer, good or bad, so that the queue moved for good.
     pub last_progress: Moment,
     /// The wakers of sleeping calls, by the arrival in their rank. Only closing wakes them.
@@ -79,6 +81,7 @@ impl State {
                 .map(|rate| Bucket::full(rate.count, rate.as_per_second())),
             max_concurrency: settings.max_concurrency.map(u64::from),
             totals: Snapshot::default(),
+            handed_back: 0,
             last_progress: Moment::ZERO,
             sleepers: BTreeMap::new(),
             newest_success: 0,
@@ -293,6 +296,7 @@ impl State {
     pub fn snapshot(&self) -> Snapshot {
         let now = self.now;
         Snapshot {
+            attempts: self.totals.attempts - self.handed_back,
             queued: self.queue.len(),
             rate: self.lanes.iter().filter_map(|lane| lane.pacing.rate(now)).reduce(|a, b| a + b),
             concurrency: self.concurrency.limit(),

@@ -17,7 +17,7 @@ mod strategy;
 mod suite;
 
 pub use engine::simulate;
-pub use file::{FileError, LONGEST_FILE};
+pub use file::{FileError, LONGEST_FILE, suggest};
 pub use ideal::ideal_seconds;
 pub use named::Named;
 pub use quotas::Family;

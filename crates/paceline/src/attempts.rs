@@ -57,6 +57,26 @@ impl<L: Deref<Target = Shared>> Clock for Handle<L> {
     }
 }
 
+/// For a call that also queues at a throttle.
+#[cfg(feature = "tower")]
+impl Attempts<&Shared> {
+    pub fn options_elsewhere(&self) -> CallOptions {
+        self.call.options_elsewhere()
+    }
+
+    pub fn count_wait(&mut self, waited: Duration) {
+        self.call.count_wait(waited);
+    }
+
+    pub fn hand_back(&mut self) {
+        self.call.hand_back();
+    }
+
+    pub fn refuse(&mut self, refusal: &GaveUp) -> GaveUp {
+        self.call.refuse(refusal)
+    }
+}
+
 /// The attempts of one call.
 pub(crate) struct Attempts<L: Deref<Target = Shared>> {
     call: Call<Handle<L>>,

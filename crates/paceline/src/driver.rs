@@ -7,11 +7,12 @@ use std::time::Duration;
 use paceline_core::{CallOptions, Class, GaveUp, Verdict};
 
 use crate::attempts::{Attempts, Settled};
-use crate::line::Shared;
+use crate::line::{Shared, Slot};
+use crate::throttle::Throttle;
 use crate::{Attempt, Line};
 
 /// The name in the events of these calls.
-const NAME: &str = "http";
+pub(crate) const NAME: &str = "http";
 
 /// Something that can be attempted more than once.
 pub(crate) trait Operation {
@@ -34,6 +35,8 @@ pub(crate) struct Finished {
     pub gave_up: Option<GaveUp>,
     pub attempts: u32,
     pub waited: Duration,
+    /// The call's slot at its throttle.
+    pub slot: Option<Slot>,
 }
 
 fn begun<'a, 'line>(
@@ -48,18 +51,24 @@ fn begun<'a, 'line>(
 pub(crate) async fn drive(
     line: &Line,
     options: &CallOptions,
+    throttle: Option<&Throttle>,
     operation: &mut impl Operation,
 ) -> Finished {
-    let mut pass = line.pass(options);
+    let mut pass = if throttle.is_none() { line.pass(options) } else { None };
+    let mut slot = None;
     // Boxed, so that a healthy call's future is small.
     let mut attempts = None;
     let gave_up = loop {
-        let attempt = match &pass {
-            Some(pass) => Attempt::first(pass, options),
-            None => match poll_fn(|cx| begun(&mut attempts, line, options).poll_turn(cx)).await {
-                Ok(attempt) => attempt,
-                Err(gave_up) => break Some(gave_up),
-            },
+        let turn = match (&pass, throttle) {
+            (Some(pass), _) => Ok(Attempt::first(pass, options)),
+            (None, None) => poll_fn(|cx| begun(&mut attempts, line, options).poll_turn(cx)).await,
+            (None, Some(throttle)) => {
+                Box::pin(throttle.turn(line, begun(&mut attempts, line, options), &mut slot)).await
+            }
+        };
+        let attempt = match turn {
+            Ok(attempt) => attempt,
+            Err(gave_up) => break Some(gave_up),
         };
         let mut verdict = Verdict::new(Class::TimedOut);
         if attempt.run(pin!(operation.attempt(line, &mut verdict))).await.is_none() {
@@ -83,5 +92,5 @@ pub(crate) async fn drive(
     };
     let (attempts, waited) =
         attempts.map_or((1, Duration::ZERO), |all| (all.count(), all.waited()));
-    Finished { gave_up, attempts, waited }
+    Finished { gave_up, attempts, waited, slot }
 }

@@ -31,6 +31,8 @@ mod judge;
 mod judged;
 mod line;
 mod lines;
+#[cfg(feature = "tower")]
+mod throttle;
 
 pub use attempts::Attempt;
 pub use breaker::Breaker;

@@ -14,6 +14,9 @@ pub struct LineFlags {
     /// A ceiling such as 40/s or 500/min [default: learned from the API]
     #[arg(long, allow_hyphen_values = true)]
     rate: Option<String>,
+    /// A ceiling on tokens, such as 90000/min [default: learned from the API]
+    #[arg(long, value_name = "RATE", allow_hyphen_values = true)]
+    token_rate: Option<String>,
     /// How long a call may queue and sleep, such as 2m [default: 60s; 10m in bulk]
     #[arg(long, value_name = "DURATION", allow_hyphen_values = true)]
     max_wait: Option<String>,
@@ -26,26 +29,39 @@ pub struct LineFlags {
     /// The most calls in flight at once [default: no limit]
     #[arg(long, value_name = "N")]
     max_concurrency: Option<String>,
+    /// The most calls that may queue; the least urgent is shed first [default: 4096; 1000000 for `run`]
+    #[arg(long, value_name = "N")]
+    max_queue: Option<String>,
 }
 
 impl LineFlags {
     pub fn settings(&self, default_profile: &str) -> anyhow::Result<Settings> {
+        let mut settings = Settings::default();
+        settings.set("profile", default_profile)?;
+        self.apply(&mut settings)?;
+        Ok(settings)
+    }
+
+    /// Overrides `settings` with the flags that were given.
+    pub fn apply(&self, settings: &mut Settings) -> anyhow::Result<()> {
         let given = [
-            ("profile", self.profile.as_deref().or(Some(default_profile))),
+            ("profile", self.profile.as_deref()),
             ("rate", self.rate.as_deref()),
+            ("cost_rate", self.token_rate.as_deref()),
             ("max_wait", self.max_wait.as_deref()),
             ("max_attempts", self.max_attempts.as_deref()),
             ("attempt_timeout", self.attempt_timeout.as_deref()),
             ("max_concurrency", self.max_concurrency.as_deref()),
+            ("max_queue", self.max_queue.as_deref()),
         ];
-        let mut settings = Settings::default();
         for (name, value) in given {
             let Some(value) = value else { continue };
             let set = settings.set(name, value);
             set.map_err(|error| {
-                anyhow!("--{}: {}", name.replace('_', "-"), redact(error.problem(), value))
+                let flag = name.replace("cost", "token").replace('_', "-");
+                anyhow!("--{flag}: {}", redact(error.problem(), value))
             })?;
         }
-        Ok(settings)
+        Ok(())
     }
 }

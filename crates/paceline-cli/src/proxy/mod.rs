@@ -1,69 +1,85 @@
-//! `paceline proxy`: the library's tower layer between a listener and one upstream.
+//! `paceline proxy`: the library's tower layer between a listener and its upstreams.
 
 mod answer;
+mod args;
 mod flags;
 mod handler;
 mod options;
+mod route;
+pub mod rules;
 mod upload;
 
-use std::net::{Ipv4Addr, SocketAddr, TcpListener};
+use std::net::{Ipv4Addr, TcpListener};
 use std::num::NonZeroUsize;
 use std::sync::Arc;
 
-use anyhow::{Context, bail};
-use clap::builder::RangedU64ValueParser;
-use paceline::http::Provider;
+use anyhow::{Context, anyhow, bail};
+use paceline::http::{Provider, Throttle};
 use paceline::{Line, Settings};
+use tracing::info;
 
+use crate::admin::{self, Admin};
+use crate::config::{Api, Config, RuleEntry};
 use crate::forward::Upstream;
-use crate::serve::{self, Guard, Server};
-use crate::usage::say;
+use crate::logs;
+use crate::serve::{self, Guard, Limits, Server};
+pub use args::Args;
 pub use flags::LineFlags;
-use handler::{Route, Worker};
+use handler::Worker;
+pub use route::Route;
+use rules::Rule;
 
-/// More than any machine has use for; a larger number is a slip.
-const MAX_WORKERS: u64 = 1024;
-
-#[derive(clap::Args)]
-#[command(allow_negative_numbers = true)]
-pub struct Args {
-    #[arg(
-        long,
-        value_name = "URL",
-        help = "The API's base URL, such as https://api.openai.com/v1"
-    )]
-    upstream: String,
-    /// Where to listen; port 0 picks a free one
-    #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:8080", value_parser = serve::parse_address)]
-    listen: SocketAddr,
-    /// openai, anthropic, gemini, github or stripe [default: chosen from the upstream's host]
-    #[arg(long, value_name = "NAME")]
-    provider: Option<Provider>,
-    /// Also accept this name in Host and Origin on a loopback listener (repeatable)
-    #[arg(long, value_name = "NAME", value_parser = Guard::parse_name)]
-    allow_host: Vec<String>,
-    /// Threads that serve connections; all share one line
-    #[arg(long, value_name = "N", default_value_t = 1, value_parser = RangedU64ValueParser::<usize>::new().range(1..=MAX_WORKERS))]
-    workers: usize,
-    #[command(flatten)]
-    line: LineFlags,
-}
+/// Enough for every scraper and probe, and few descriptors to take from the proxy's clients.
+const ADMIN_CONNECTIONS: usize = 64;
 
 pub fn run(args: Args) -> anyhow::Result<()> {
-    let upstream = Upstream::parse(&args.upstream).context("--upstream")?;
-    let provider = args.provider.unwrap_or_else(|| Provider::for_host(upstream.host()));
-    let route = Route::new(upstream, provider, args.line.settings("standard")?, String::new())?;
+    let mut config = args.into_config()?;
+    let routes: Vec<_> = config.apis.drain(..).map(open_route).collect::<Result<_, _>>()?;
+    let listener = serve::bind(config.listen)?;
+    let address = listener.local_addr()?;
+    let admin = config.admin.map(serve::bind).transpose();
+    let admin = admin.map_err(|error| anyhow!(error.to_string().replace("--listen", "--admin")))?;
+    let admin_address = admin.as_ref().map(TcpListener::local_addr).transpose()?;
+    let metrics = admin.as_ref().map(|_| admin::metrics::install()).transpose()?;
+    let _log = logs::start(config.log, config.log_level);
+    let server = start(listener, &config, &routes)?;
+    let _admin = match admin.zip(metrics) {
+        Some((listener, metrics)) => {
+            let guard = Guard::new(listener.local_addr()?, config.allow_hosts);
+            let admin = Admin { guard, routes: routes.clone(), metrics, stats: server.stats() };
+            let limits = Limits { max_connections: ADMIN_CONNECTIONS, ..config.limits };
+            Some(Server::start(listener, NonZeroUsize::MIN, limits, || admin.clone())?)
+        }
+        None => None,
+    };
+    let upstreams = Vec::from_iter(routes.iter().map(|route| route.upstream.to_string()));
+    info!("listening on http://{address} for {}", upstreams.join(", "));
+    if let Some(address) = admin_address {
+        info!("admin on http://{address} serves /healthz, /status and /metrics");
+    }
+    server.run_until_signal(|| {
+        info!("shutting down: refusing queued calls, and letting running ones finish");
+        routes.iter().for_each(|route| route.close());
+    })?;
+    info!("stopped");
+    Ok(())
+}
+
+fn open_route(api: Api) -> anyhow::Result<Arc<Route>> {
+    let provider = api.provider();
+    let line = logs::observe(api.settings.clone().into(), &api.name);
+    let mut route = Route::new(api.upstream, provider, line, api.prefix)?;
     if let Some(obstacle) = route.connector.obstacle() {
         bail!(obstacle);
     }
-    let route = Arc::new(route);
-    let listener = serve::bind(args.listen)?;
-    let address = listener.local_addr()?;
-    let _server = start(listener, args.workers.try_into()?, args.allow_host, &route)?;
-    say(format_args!("listening on http://{address} for {}", route.upstream));
-    loop {
-        std::thread::park();
+    route.name = api.name;
+    for RuleEntry { name, methods, path, options, mut ceilings } in api.rules {
+        (ceilings.profile, ceilings.max_queue) = (api.settings.profile, api.settings.max_queue);
+        let has_ceiling = ceilings.rate.is_some() || ceilings.max_concurrency.is_some();
+        let throttle = has_ceiling.then(|| Throttle::new(&ceilings)).transpose()?;
+        route.rules.push(Rule { name, methods, path, options, throttle });
     }
+    Ok(Arc::new(route))
 }
 
 /// A proxy on a free loopback port that serves only those who know its URL. Stops when dropped.
@@ -101,17 +117,13 @@ pub fn spawn_private(
     let mount = format!("/{:032x}", u128::from_ne_bytes(token));
     let listener = serve::bind((Ipv4Addr::LOCALHOST, 0).into())?;
     let base_url = format!("http://{}{mount}", listener.local_addr()?);
-    let route = Arc::new(Route::new(Upstream::parse(upstream)?, provider, settings, mount)?);
-    let server = start(listener, NonZeroUsize::MIN, Vec::new(), &route)?;
+    let route = Arc::new(Route::new(Upstream::parse(upstream)?, provider, settings.into(), mount)?);
+    let server = start(listener, &Config::default(), std::slice::from_ref(&route))?;
     Ok(Private { base_url, route, _server: server })
 }
 
-fn start(
-    listener: TcpListener,
-    workers: NonZeroUsize,
-    allowed_hosts: Vec<String>,
-    route: &Arc<Route>,
-) -> anyhow::Result<Server> {
-    let guard = Guard::new(listener.local_addr()?, allowed_hosts);
-    Server::start(listener, workers, || Worker::new(guard.clone(), route.clone()))
+fn start(listener: TcpListener, config: &Config, routes: &[Arc<Route>]) -> anyhow::Result<Server> {
+    let guard = Guard::new(listener.local_addr()?, config.allow_hosts.clone());
+    let new_worker = || Worker::new(guard.clone(), routes);
+    Server::start(listener, config.workers.try_into()?, config.limits, new_worker)
 }

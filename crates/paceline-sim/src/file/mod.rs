@@ -6,7 +6,7 @@ use paceline_core::{Rate, Settings};
 use serde::Deserialize;
 use toml::Value;
 
-pub use self::section::FileError;
+pub use self::section::{FileError, suggest};
 use self::section::{Section, Table, plain, seconds};
 use crate::{Api, Change, Hints, Job, Limit, Load, Period, Scenario, ideal_seconds};
 
@@ -31,9 +31,6 @@ const API_KEYS: &str = "limit rate burst concurrency hints latency latency_sprea
     charges_refusals changes neighbour outage outage_at stall stall_at workers failing_attempts \
     failing_calls";
 const FLEET_KEYS: &str = "calls clients callers arrivals idle rivals_give_up";
-const POLICY_KEYS: &str = "profile max_attempts max_elapsed max_wait deadline attempt_timeout \
-    rate burst cost_rate max_concurrency max_queue max_keys base factor cap floor schedule jitter \
-    breaker budget";
 
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -170,7 +167,7 @@ fn read_job(fleet: &Section) -> Result<Job, FileError> {
 }
 
 fn read_policy(policy: &Section, settings: &mut Settings) -> Result<(), FileError> {
-    policy.allow_only(POLICY_KEYS)?;
+    policy.allow_only(&Settings::NAMES.join(" "))?;
     let mut set =
         policy.table.iter().map(|(key, value)| settings.set(key.get_ref(), &plain(value)));
     let first_error = set.find_map(Result::err);

@@ -129,7 +129,8 @@ pub(super) fn seconds(text: &str) -> Result<f64, String> {
     if SECONDS.contains(&seconds) { Ok(seconds) } else { Err("write a time from 1ms to 1h".into()) }
 }
 
-fn suggest(word: &str, known: &[&str]) -> String {
+/// Offers the likeliest of `known` for a mistyped word, or else all of them.
+pub fn suggest(word: &str, known: &[&str]) -> String {
     let scored = known.iter().map(|name| (strsim::jaro_winkler(&word.to_lowercase(), name), name));
     match scored.max_by(|a, b| a.0.total_cmp(&b.0)) {
         Some((likeness, name)) if likeness >= LIKENESS => format!("did you mean `{name}`?"),

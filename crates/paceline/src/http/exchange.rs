@@ -3,6 +3,7 @@
 
 use std::cell::RefCell;
 use std::future::poll_fn;
+use std::num::NonZeroU64;
 use std::time::{Duration, SystemTime};
 
 use http::{HeaderName, HeaderValue};
@@ -12,6 +13,7 @@ use tokio::time::timeout;
 use uuid::Uuid;
 
 use super::client::{Answer, Client, Peeked};
+use super::meter::Meter;
 use super::{BoxError, Error, ErrorKind, Outcome, Provider, RequestOptions, Unrepeatable};
 use crate::Line;
 use crate::driver::{Finished, Operation};
@@ -25,6 +27,10 @@ const FAILURE_PATIENCE: Duration = Duration::from_secs(2);
 /// How long a 2xx is held back to see whether it hides an error. A model can take this long to
 /// start, and a client that hears nothing for much longer may give up.
 const SUCCESS_PATIENCE: Duration = Duration::from_secs(30);
+
+/// How long a call waits for its own body before it queues on an estimate from the start. This is
+/// ample for the largest request over a local network.
+const UPLOAD_PATIENCE: Duration = Duration::from_secs(2);
 
 /// Most requests go where the thread's last one went, which saves a search of every preset.
 fn provider_for(authority: Option<&str>) -> Provider {
@@ -46,8 +52,11 @@ fn provider_for(authority: Option<&str>) -> Provider {
 /// Well inside the attempt's own limit, which would turn a real reply into a timeout.
 fn failure_patience(line: &Line) -> Duration {
     let settings = line.settings();
-    let limits = [settings.attempt_timeout, settings.deadline].into_iter().flatten();
-    limits.map(|limit| limit / 4).fold(FAILURE_PATIENCE, Duration::min)
+    well_inside([settings.attempt_timeout, settings.deadline], FAILURE_PATIENCE)
+}
+
+fn well_inside(limits: [Option<Duration>; 2], longest: Duration) -> Duration {
+    limits.into_iter().flatten().map(|limit| limit / 4).fold(longest, Duration::min)
 }
 
 /// Drawn from the system's randomness, since a key that collides gets another call's answer.
@@ -63,6 +72,10 @@ pub(super) struct Exchange<C: Client> {
     client: C,
     provider: Provider,
     repeatable: Option<bool>,
+    /// What the body showed when its cost was estimated, which saves a second pass.
+    is_stateless: Option<bool>,
+    /// The estimate to settle with the line's ceiling on cost, if it has one.
+    unsettled: Option<NonZeroU64>,
     marks_unrepeatable: bool,
     generated_key: Option<Box<HeaderValue>>,
     /// The latest attempt's result, unless nothing was sent or that attempt timed out.
@@ -101,6 +114,9 @@ impl<C: Client> Operation for Exchange<C> {
         self.may_have_run |= verdict.may_have_run;
         self.is_in_doubt |= verdict.may_have_run && !self.is_rejected(verdict);
 
+        if let Some(estimate) = self.unsettled.filter(|_| verdict.class == Class::Success) {
+            self.meter(line, estimate.get());
+        }
         if verdict.class.is_failure() {
             if let Some(error) = self.client.replay().take_failure() {
                 // The caller's body broke, so the failure says nothing about the server.
@@ -121,7 +137,7 @@ impl<C: Client> Operation for Exchange<C> {
     fn is_repeatable(&mut self) -> bool {
         // An attempt can time out before the client is ready for it.
         let never_left = !self.may_have_run && !self.is_unanswered;
-        never_left || self.client.inspect_body(|body| self.is_repeatable_with(body))
+        never_left || self.may_repeat()
     }
 
     fn can_resend(&mut self) -> bool {
@@ -137,6 +153,8 @@ impl<C: Client> Exchange<C> {
             client,
             provider: Provider::Generic,
             repeatable: None,
+            is_stateless: None,
+            unsettled: None,
             marks_unrepeatable: false,
             generated_key: None,
             last: None,
@@ -172,6 +190,45 @@ impl<C: Client> Exchange<C> {
         self.repeatable = options.repeatable;
         self.marks_unrepeatable = options.mark_unrepeatable;
         for_line
+    }
+
+    /// Whether the planned call needs an [`estimate`](Self::estimate).
+    #[inline]
+    pub(super) fn counts_tokens(&self) -> bool {
+        self.provider != Provider::Generic
+            && self.provider.counts_tokens(self.client.target().method, self.client.path())
+    }
+
+    /// Reads the body, to give the call its model's lane and its cost in tokens.
+    pub(super) async fn estimate(
+        &mut self,
+        line: &Line,
+        options: &mut CallOptions,
+    ) -> Result<(), Error> {
+        let settings = line.settings();
+        let patience = well_inside([settings.deadline, options.max_elapsed], UPLOAD_PATIENCE);
+        let _ = timeout(patience, self.client.replay_mut().read_ahead()).await;
+        if let Some(error) = self.client.replay().take_failure() {
+            return Err(Error::new(ErrorKind::RequestBody, Outcome::default(), Some(error)));
+        }
+        let (provider, path) = (self.provider, self.client.path());
+        let estimate =
+            self.client.inspect_start(|start, length| provider.estimate(path, start, length));
+        let Some(estimate) = estimate else { return Ok(()) };
+        options.key ^= estimate.model;
+        (self.lane, self.is_stateless) = (options.key, estimate.is_stateless);
+        if !options.cost_is_declared {
+            options.cost = estimate.tokens;
+            self.unsettled = settings.cost_rate.and(NonZeroU64::new(estimate.tokens));
+        }
+        Ok(())
+    }
+
+    fn meter(&mut self, line: &Line, estimate: u64) {
+        let Some(Ok(response)) = &self.last else { return };
+        let Some(usage) = self.provider.usage(response.headers()) else { return };
+        let meter = Box::new(Meter { line: line.clone(), estimate, usage });
+        self.last = self.last.take().map(|last| last.map(|response| response.meter(meter)));
     }
 
     #[inline]
@@ -238,6 +295,14 @@ impl<C: Client> Exchange<C> {
             && matches!(&self.last, Some(Ok(response)) if response.status().is_client_error())
     }
 
+    fn may_repeat(&self) -> bool {
+        match self.is_stateless {
+            Some(true) => self.repeatable.unwrap_or(true),
+            Some(false) => self.is_repeatable_with(None),
+            None => self.client.inspect_body(|body| self.is_repeatable_with(body)),
+        }
+    }
+
     fn is_repeatable_with(&self, body: Option<&[u8]>) -> bool {
         self.repeatable.unwrap_or_else(|| {
             let target = self.client.target();
@@ -247,9 +312,7 @@ impl<C: Client> Exchange<C> {
 
     /// A generated key covers our own retries only, since the caller's would get a new one.
     fn is_unrepeatable_for_caller(&self) -> bool {
-        self.may_have_run
-            && (self.generated_key.is_some()
-                || !self.client.inspect_body(|body| self.is_repeatable_with(body)))
+        self.may_have_run && (self.generated_key.is_some() || !self.may_repeat())
     }
 
     /// Whether the server answered before reading a body that the provider needs to see, as it
@@ -287,7 +350,7 @@ impl<C: Client> Exchange<C> {
 
     #[cold]
     fn finish_with_outcome(&mut self, finished: &Finished) -> Result<C::Response, Error> {
-        let Finished { mut gave_up, attempts, waited } = *finished;
+        let Finished { mut gave_up, attempts, waited, .. } = *finished;
         let may_have_run = self.may_have_run || self.is_unanswered;
         if let Some(gave_up) = &mut gave_up {
             gave_up.may_have_run = may_have_run;

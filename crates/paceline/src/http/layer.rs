@@ -23,6 +23,7 @@ use super::{
 };
 use crate::Line;
 use crate::driver::drive;
+use crate::throttle::Throttle;
 
 /// Sends a tower HTTP client's requests through a [`Line`].
 ///
@@ -132,12 +133,21 @@ where
             body: Replay::new(body),
         });
         Box::pin(async move {
-            let options = {
+            let mut options = {
                 let asked = exchange.client_mut().head.extensions.remove::<RequestOptions>();
                 exchange.plan(provider, &asked.unwrap_or_default())
             };
-            let finished = drive(line.get(), &options, &mut exchange).await;
-            exchange.finish(&finished)
+            if exchange.counts_tokens() {
+                // Boxed to keep its timer out of other calls' futures.
+                Box::pin(exchange.estimate(line.get(), &mut options)).await?;
+            }
+            let throttle = exchange.client_mut().head.extensions.remove::<Throttle>();
+            let finished = drive(line.get(), &options, throttle.as_ref(), &mut exchange).await;
+            let mut result = exchange.finish(&finished);
+            if let (Some(slot), Ok(response)) = (finished.slot, &mut result) {
+                response.body_mut().throttle_slot = Some(slot);
+            }
+            result
         })
     }
 }

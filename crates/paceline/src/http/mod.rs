@@ -29,6 +29,12 @@
 //! the process. Past either bound it is still sent, but only once. A body of at most 16 KiB that
 //! comes in one piece is always kept, and does not count.
 //!
+//! # Tokens
+//!
+//! Under the presets for language models, an inference request's body is read before the call
+//! queues. Each model gets a pace of its own, and the call's cost in tokens is estimated unless
+//! [`RequestOptions::cost`] gives it.
+//!
 //! # What comes back
 //!
 //! If the last attempt had a response, that response is returned as it was sent, whatever its
@@ -40,6 +46,7 @@ mod error;
 mod exchange;
 mod headers;
 mod layer;
+mod meter;
 mod options;
 mod recording;
 mod replay;
@@ -49,6 +56,7 @@ mod response;
 mod spare;
 mod transport;
 
+pub use crate::throttle::Throttle;
 pub use error::{Error, ErrorKind, Outcome, Unrepeatable};
 pub use layer::{Pace, PaceLayer};
 pub use options::RequestOptions;

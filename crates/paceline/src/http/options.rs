@@ -29,13 +29,18 @@ const LEAST_URGENT: u8 = 7;
 pub struct RequestOptions {
     /// From 0, served first, to 7. By default the `u` of the `Priority` header, or else 3.
     pub priority: Option<u8>,
-    /// What the call takes from a quota that counts cost, such as tokens.
+    /// What the call takes from a quota that counts cost, such as tokens. By default the
+    /// presets for language models estimate it from the body.
     pub cost: Option<u64>,
     /// The most time to spend queueing and sleeping.
     pub max_wait: Option<Duration>,
     /// How long the caller will listen, from the call's start. It limits waiting, and never cuts
     /// a running attempt short.
     pub max_elapsed: Option<Duration>,
+    /// The longest that one attempt may take.
+    pub attempt_timeout: Option<Duration>,
+    /// The longest that the whole call may take. Cuts a running attempt short.
+    pub deadline: Option<Duration>,
     /// Whether the request may be sent again after it may have run. This overrules its method,
     /// its key and the provider.
     pub repeatable: Option<bool>,
@@ -43,7 +48,7 @@ pub struct RequestOptions {
     /// honours keys, since a key makes the request repeatable. By default the provider decides.
     pub generate_key: Option<bool>,
     /// Whether to put [`Unrepeatable`](super::Unrepeatable) on a response that warrants it, for a
-    /// caller with retries of its own. Finding out may mean parsing the request's body.
+    /// caller with retries of its own. Finding out may mean reading the request's body.
     pub mark_unrepeatable: bool,
 }
 
@@ -67,6 +72,8 @@ impl RequestOptions {
             options.cost_is_declared = true;
         }
         options.max_wait = self.max_wait;
+        options.attempt_timeout = self.attempt_timeout;
+        options.deadline = self.deadline;
         options.max_elapsed = self.max_elapsed;
         options
     }

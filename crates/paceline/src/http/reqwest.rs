@@ -16,6 +16,7 @@ use reqwest_middleware::{Error as ChainError, Middleware, Next};
 use super::client::{Answer, Client, Peeked, Target};
 use super::exchange::Exchange;
 use super::headers::KeptHeaders;
+use super::meter::Meter;
 use super::recording::REQUEST_LIMIT;
 use super::replay::Replay;
 use super::{BoxError, Error, ErrorKind, Provider, RequestOptions, ResponseBody, transport};
@@ -120,11 +121,15 @@ impl Middleware for PaceMiddleware {
             may_redirect: self.may_redirect,
         });
         Box::pin(async move {
-            let options = {
+            let mut options = {
                 let asked = exchange.client_mut().extensions.get::<RequestOptions>().copied();
                 exchange.plan(self.provider, &asked.unwrap_or_default())
             };
-            let finished = drive(&self.line, &options, &mut exchange).await;
+            if exchange.counts_tokens() {
+                let estimate = Box::pin(exchange.estimate(&self.line, &mut options));
+                estimate.await.map_err(ChainError::middleware)?;
+            }
+            let finished = drive(&self.line, &options, None, &mut exchange).await;
             exchange.finish(&finished).map_err(ChainError::middleware)
         })
     }
@@ -187,6 +192,13 @@ impl Client for Chain<'_> {
         }
     }
 
+    fn inspect_start<T>(&self, look: impl FnOnce(&[u8], Option<u64>) -> T) -> T {
+        match self.template.body().and_then(Body::as_bytes) {
+            Some(body) => look(body, Some(body.len() as u64)),
+            None => self.stream.inspect_start(look),
+        }
+    }
+
     fn poll_ready(&mut self, _: &mut Context<'_>) -> Poll<Result<(), BoxError>> {
         Poll::Ready(Ok(()))
     }
@@ -246,6 +258,10 @@ impl Answer for Response {
 
     fn hold(self, slot: Slot) -> Self {
         opened(self).hold(slot).map(Body::wrap).into()
+    }
+
+    fn meter(self, meter: Box<Meter>) -> Self {
+        opened(self).meter(meter).map(Body::wrap).into()
     }
 }
 

@@ -13,6 +13,7 @@ use http_body::{Body, Frame, SizeHint};
 use paceline_http::BODY_LIMIT;
 
 use super::client::{Answer, Peeked};
+use super::meter::Meter;
 use crate::line::Slot;
 
 type Frames<E> = VecDeque<Result<Frame<Bytes>, E>>;
@@ -26,11 +27,13 @@ pub struct ResponseBody<R: Body> {
     /// `None` once it has ended or failed.
     rest: Option<R>,
     slot: Option<Slot>,
+    pub(super) throttle_slot: Option<Slot>,
+    meter: Option<Box<Meter>>,
 }
 
 impl<R: Body<Data = Bytes> + Unpin> ResponseBody<R> {
     pub(super) fn new(body: R) -> Self {
-        Self { peeked: None, rest: Some(body), slot: None }
+        Self { peeked: None, rest: Some(body), slot: None, throttle_slot: None, meter: None }
     }
 
     /// Returns the start of the body: up to [`BODY_LIMIT`] bytes, or as many as are enough, or
@@ -85,6 +88,7 @@ impl<R: Body<Data = Bytes> + Unpin> ResponseBody<R> {
         if !matches!(&next, Some(Ok(frame)) if frame.is_data()) || rest.is_end_stream() {
             self.rest = None;
             self.slot = None;
+            self.throttle_slot = None;
         }
         Poll::Ready(next)
     }
@@ -122,6 +126,11 @@ impl<R: Body<Data = Bytes> + Unpin> Answer for Response<ResponseBody<R>> {
         self.body_mut().slot = Some(slot);
         self
     }
+
+    fn meter(mut self, meter: Box<Meter>) -> Self {
+        self.body_mut().meter = Some(meter);
+        self
+    }
 }
 
 impl<R: Body<Data = Bytes> + Unpin> Body for ResponseBody<R> {
@@ -132,10 +141,19 @@ impl<R: Body<Data = Bytes> + Unpin> Body for ResponseBody<R> {
         mut self: Pin<&mut Self>,
         cx: &mut Context<'_>,
     ) -> Poll<Option<Result<Frame<Bytes>, R::Error>>> {
-        match self.peeked.as_deref_mut().and_then(VecDeque::pop_front) {
-            Some(next) => Poll::Ready(Some(next)),
-            None => self.poll_rest(cx),
+        let next = match self.peeked.as_deref_mut().and_then(VecDeque::pop_front) {
+            Some(next) => Some(next),
+            None => ready!(self.poll_rest(cx)),
+        };
+        if let Some(meter) = &mut self.meter {
+            if let Some(chunk) = next.as_ref().and_then(|next| next.as_ref().ok()?.data_ref()) {
+                meter.usage.read(chunk);
+            }
+            if self.is_end_stream() {
+                self.meter = None;
+            }
         }
+        Poll::Ready(next)
     }
 
     fn is_end_stream(&self) -> bool {

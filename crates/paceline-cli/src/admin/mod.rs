@@ -1,0 +1,72 @@
+//! The admin listener: health, status and metrics, on a thread of its own.
+
+pub mod metrics;
+mod status;
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+use http::header::{ALLOW, CACHE_CONTROL, CONTENT_TYPE};
+use http::{HeaderValue, Method, Request, Response, StatusCode};
+use http_body_util::Full;
+use hyper::body::Incoming;
+use metrics_exporter_prometheus::PrometheusHandle;
+use serde_json::json;
+
+use crate::proxy::Route;
+use crate::serve::{Guard, Handler, Problem, Stats};
+
+#[derive(Clone)]
+pub struct Admin {
+    pub guard: Guard,
+    pub routes: Vec<Arc<Route>>,
+    pub metrics: PrometheusHandle,
+    /// Those of the proxy's own listener.
+    pub stats: Arc<Stats>,
+}
+
+impl Admin {
+    /// The content type and the text at `path`.
+    fn page(&self, path: &str) -> Result<(&'static str, String), Problem> {
+        let is_draining = self.stats.is_draining();
+        match path {
+            "/healthz" if is_draining => {
+                Err(Problem::new(StatusCode::SERVICE_UNAVAILABLE, "closed", "shutting down"))
+            }
+            "/healthz" => Ok(("text/plain", "ok\n".into())),
+            "/status" => {
+                let upstreams = Vec::from_iter(self.routes.iter().map(|it| status::of_route(it)));
+                let status = json!({ "draining": is_draining, "connections": self.stats.open_connections(), "upstreams": upstreams });
+                Ok(("application/json", format!("{status:#}\n")))
+            }
+            "/metrics" => {
+                metrics::record_listener(&self.stats);
+                self.routes.iter().for_each(|route| metrics::record_route(route));
+                Ok(("text/plain; version=0.0.4", self.metrics.render()))
+            }
+            _ => {
+                let detail = "this is the admin listener; ask for /healthz, /status or /metrics";
+                Err(Problem::new(StatusCode::NOT_FOUND, "unknown_route", detail))
+            }
+        }
+    }
+}
+
+impl Handler for Admin {
+    type Body = Full<Bytes>;
+
+    async fn handle(&self, request: Request<Incoming>) -> Response<Self::Body> {
+        let page = self.guard.check(request.headers()).and_then(|()| match *request.method() {
+            Method::GET | Method::HEAD => self.page(request.uri().path()),
+            _ => Err(Problem::new(StatusCode::METHOD_NOT_ALLOWED, "bad_request", "use GET")),
+        });
+        let mut response = page.map_or_else(Problem::into_response, |(kind, text)| {
+            let mut response = Response::new(Full::from(text));
+            response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static(kind));
+            response
+        });
+        response.headers_mut().insert(ALLOW, HeaderValue::from_static("GET, HEAD"));
+        response.headers_mut().insert(CACHE_CONTROL, HeaderValue::from_static("no-store"));
+        response
+    }
+}

@@ -1,0 +1,113 @@
+//! The proxy's TOML file.
+
+mod api;
+mod limits;
+mod section;
+
+use std::fs::File;
+use std::io::Read;
+use std::net::{Ipv4Addr, SocketAddr};
+use std::path::Path;
+
+use anyhow::{Context, Result, ensure};
+use clap::ValueEnum;
+use paceline::Settings;
+use tracing::level_filters::LevelFilter;
+
+use crate::logs::Format;
+use crate::serve::{Guard, Limits, parse_address};
+pub use api::{Api, RuleEntry};
+use section::Section;
+
+/// More than any machine has use for; a larger number is a slip.
+pub const MAX_WORKERS: usize = 1024;
+/// Room for thousands of rules.
+const LONGEST_FILE: u64 = 1024 * 1024;
+const DEFAULT_PORT: u16 = 8080;
+
+const TOP_KEYS: &[&str] =
+    &["listen", "admin", "workers", "allow_hosts", "log", "log_level", "limits", "upstream"];
+
+pub struct Config {
+    pub listen: SocketAddr,
+    pub admin: Option<SocketAddr>,
+    pub workers: usize,
+    pub allow_hosts: Vec<String>,
+    pub log: Format,
+    pub log_level: LevelFilter,
+    pub limits: Limits,
+    pub apis: Vec<Api>,
+}
+
+impl Default for Config {
+    fn default() -> Self {
+        Self {
+            listen: (Ipv4Addr::LOCALHOST, DEFAULT_PORT).into(),
+            admin: None,
+            workers: 1,
+            allow_hosts: Vec::new(),
+            log: Format::Plain,
+            log_level: LevelFilter::INFO,
+            limits: Limits::default(),
+            apis: Vec::new(),
+        }
+    }
+}
+
+impl Config {
+    pub fn read(path: &Path) -> Result<Self> {
+        let name = path.display().to_string();
+        let mut bytes = Vec::new();
+        File::open(path)
+            .and_then(|file| file.take(LONGEST_FILE + 1).read_to_end(&mut bytes))
+            .with_context(|| {
+                format!("cannot read {}", if name.contains("://") { "a URL" } else { &name })
+            })?;
+        ensure!(bytes.len() as u64 <= LONGEST_FILE, "{name}: a config has at most 1 MiB");
+        Self::parse(&encoding_rs::UTF_8.decode(&bytes).0).context(name)
+    }
+
+    pub fn require_upstream(&self) -> Result<()> {
+        ensure!(
+            !self.apis.is_empty(),
+            "the file has no upstream; add [upstream.NAME] and, under it, url = \"https://api.example.com\""
+        );
+        Ok(())
+    }
+
+    fn parse(text: &str) -> Result<Self> {
+        let table = section::parse(text)?;
+        let (top, default) = (Section::top(text, &table), Self::default());
+        let misplaced = [api::API_KEYS, Settings::NAMES].concat();
+        top.allow_only(TOP_KEYS, &misplaced, "under [upstream.NAME]")?;
+        let format = |text: &str| Format::from_str(text, true).or(Err("write plain or json"));
+        let level = |text: &str| text.parse().or(Err("write off, error, warn, info or debug"));
+        let mut config = Self {
+            listen: top.take("listen", parse_address)?.unwrap_or(default.listen),
+            admin: top.take("admin", parse_address)?,
+            workers: top.number("workers", 1, MAX_WORKERS)?.unwrap_or(default.workers),
+            allow_hosts: top.list("allow_hosts", Guard::parse_name)?,
+            log: top.take("log", format)?.unwrap_or(default.log),
+            log_level: top.take("log_level", level)?.unwrap_or(default.log_level),
+            limits: top
+                .table("limits")?
+                .as_ref()
+                .map(limits::read)
+                .transpose()?
+                .unwrap_or_default(),
+            apis: Vec::new(),
+        };
+        if config.admin == Some(config.listen) && config.listen.port() != 0 {
+            return Err(top.error("admin", "is the same as `listen`; give it another port"));
+        }
+        for (name, section) in top.named("upstream")? {
+            let api = Api::read(name, &section)?;
+            if let Some(Api { name, .. }) = config.apis.iter().find(|it| it.prefix == api.prefix) {
+                let fix = "give each upstream its own, such as prefix = \"/github\"";
+                return Err(section.error("prefix", format!("`{name}` has the same prefix; {fix}")));
+            }
+            config.apis.push(api);
+        }
+        Ok(config)
+    }
+}

@@ -1,0 +1,123 @@
+//! The log of a long-running listener, on stderr. Events name upstreams, never requests.
+
+use std::sync::{Arc, Mutex, PoisonError};
+use std::time::{Duration, Instant};
+
+use paceline::{BreakerState, LineBuilder, Reason};
+use tracing::level_filters::LevelFilter;
+use tracing::{debug, error, info, warn};
+use tracing_appender::non_blocking::{NonBlockingBuilder, WorkerGuard};
+use tracing_subscriber::filter::filter_fn;
+use tracing_subscriber::layer::{Layer, SubscriberExt};
+use tracing_subscriber::util::SubscriberInitExt;
+
+use crate::admin::metrics;
+
+/// Lines that may wait for a slow stderr. Further ones are dropped, so that no worker blocks.
+const BACKLOG: usize = 1024;
+/// Lines a second for each upstream and kind of event: enough to see what a storm is made of.
+const LINES_PER_SECOND: u32 = 10;
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+pub enum Format {
+    Plain,
+    Json,
+}
+
+/// Starts the log. Dropping the result writes what is left.
+pub fn start(format: Format, level: LevelFilter) -> WorkerGuard {
+    let (writer, flush) =
+        NonBlockingBuilder::default().buffered_lines_limit(BACKLOG).finish(std::io::stderr());
+    let lines = tracing_subscriber::fmt::layer().with_writer(writer).with_target(false);
+    let lines = match format {
+        Format::Plain => lines.boxed(),
+        Format::Json => lines.json().flatten_event(true).boxed(),
+    };
+    // Other crates' events may quote a request. The library's own, whose target is its bare name,
+    // know no upstream and have no bound.
+    let ours = filter_fn(|event| event.target().starts_with("paceline::"));
+    tracing_subscriber::registry().with(level).with(ours).with(lines).init();
+    flush
+}
+
+/// Has a line log and count its retries, give-ups and breaker changes.
+pub fn observe(line: LineBuilder, name: &str) -> LineBuilder {
+    let [retrying, giving_up, breaking] = [(); 3].map(|()| Arc::<str>::from(name));
+    let [retries, give_ups, refusals, changes] = [(); 4].map(|()| Ration::default());
+    line.on_retry(move |retry| {
+        let (upstream, cause) = (&*retrying, retry.reason.as_str());
+        metrics::count_retry(&retrying, cause);
+        if let Some(skipped) = retries.take() {
+            let delay_ms = millis(retry.delay);
+            info!(upstream, cause, attempt = retry.attempt, delay_ms, skipped, "retrying");
+        }
+    })
+    .on_give_up(move |_, gave_up| {
+        let (upstream, reason, attempts) = (&*giving_up, gave_up.reason.as_str(), gave_up.attempts);
+        metrics::count_give_up(&giving_up, reason);
+        if gave_up.reason == Reason::Permanent {
+            // Mostly a caller's own 4xx, which is no news to whoever runs the proxy.
+            if let Some(skipped) = refusals.take() {
+                debug!(upstream, reason, attempts, skipped, "not retrying");
+            }
+        } else if let Some(skipped) = give_ups.take() {
+            let (waited_ms, may_have_run) = (millis(gave_up.waited), gave_up.may_have_run);
+            warn!(upstream, reason, attempts, waited_ms, may_have_run, skipped, "giving up");
+        }
+    })
+    .on_breaker_change(move |from, to| {
+        let (upstream, Some(skipped)) = (&*breaking, changes.take()) else { return };
+        match (from, to) {
+            (BreakerState::Closed, _) => error!(upstream, skipped, "breaker opened"),
+            (_, BreakerState::Closed) => info!(upstream, skipped, "breaker closed"),
+            (_, BreakerState::HalfOpen) => debug!(upstream, skipped, "breaker probing"),
+            (_, BreakerState::Open) => debug!(upstream, skipped, "breaker stays open"),
+        }
+    })
+}
+
+fn millis(duration: Duration) -> u64 {
+    duration.as_millis().try_into().unwrap_or(u64::MAX)
+}
+
+#[derive(Default)]
+struct Ration(Mutex<Second>);
+
+#[derive(Default)]
+struct Second {
+    began: Option<Instant>,
+    lines: u32,
+    skipped: u64,
+}
+
+impl Ration {
+    /// Allows a line or not. An allowed one comes with the number skipped before it, if any were.
+    fn take(&self) -> Option<Option<u64>> {
+        self.take_at(Instant::now())
+    }
+
+    fn take_at(&self, now: Instant) -> Option<Option<u64>> {
+        let mut second = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        if second.began.is_none_or(|began| now - began >= Duration::from_secs(1)) {
+            (second.began, second.lines) = (Some(now), 0);
+        }
+        if second.lines == LINES_PER_SECOND {
+            second.skipped += 1;
+            return None;
+        }
+        second.lines += 1;
+        Some(Some(std::mem::take(&mut second.skipped)).filter(|&skipped| skipped > 0))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_storm_is_cut_short_and_the_next_line_says_by_how_much() {
+        let (ration, now) = (Ration::default(), Instant::now());
+        assert_eq!((0..1000).filter_map(|_| ration.take_at(now)).count(), 10);
+        assert_eq!(ration.take_at(now + Duration::from_secs(1)), Some(Some(990)));
+    }
+}

@@ -1,0 +1,68 @@
+//! One upstream, and what all workers share about it.
+
+use std::sync::Once;
+
+use http::StatusCode;
+use paceline::http::Provider;
+use paceline::{Line, LineBuilder};
+
+use super::options::RecentNeed;
+use super::rules::Rule;
+use crate::forward::{Connector, Upstream};
+use crate::serve::Problem;
+use crate::usage::say;
+
+pub struct Route {
+    /// Stands for it in logs and metrics.
+    pub name: String,
+    pub upstream: Upstream,
+    pub connector: Connector,
+    pub line: Line,
+    pub provider: Provider,
+    /// The path prefix under which it is served; empty for the root.
+    pub mount: String,
+    pub rules: Vec<Rule>,
+    pub(super) recent_need: RecentNeed,
+    obstacle_told: Once,
+}
+
+impl Route {
+    pub fn new(
+        upstream: Upstream,
+        provider: Provider,
+        line: LineBuilder,
+        mount: String,
+    ) -> anyhow::Result<Self> {
+        Ok(Self {
+            name: String::new(),
+            connector: Connector::new(&upstream)?,
+            upstream,
+            line: line.build()?,
+            provider,
+            mount,
+            rules: Vec::new(),
+            recent_need: RecentNeed::default(),
+            obstacle_told: Once::new(),
+        })
+    }
+
+    /// Refuses every waiting and future call.
+    pub fn close(&self) {
+        self.line.close();
+        self.rules.iter().filter_map(|rule| rule.throttle.as_ref()).for_each(|gate| gate.close());
+    }
+
+    /// Ends a call that could never connect, which the line would take for an outage and hold.
+    pub(super) fn check_reachable(&self) -> Result<(), Problem> {
+        let Some(obstacle) = self.connector.obstacle() else { return Ok(()) };
+        self.obstacle_told.call_once(|| say(format_args!("{}: {obstacle}", self.upstream)));
+        Err(Problem::new(StatusCode::BAD_GATEWAY, "unreachable", obstacle).permanent())
+    }
+
+    pub(super) fn serves(&self, path: &str) -> bool {
+        self.mount.is_empty()
+            || path
+                .strip_prefix(&self.mount)
+                .is_some_and(|rest| rest.is_empty() || rest.starts_with('/'))
+    }
+}
