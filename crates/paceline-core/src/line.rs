@@ -80,6 +80,17 @@ impl Line {
         self.update(clock, |state| state.vacate(key));
     }
 
+    /// Corrects the `cost_rate` ceiling for a send that was estimated wrongly.
+    pub fn settle_cost(&self, estimate: u64, actual: u64, clock: &impl Clock) {
+        self.update(clock, |state| {
+            if let Some(bucket) = &mut state.cost_ceiling {
+                // As when sending, no one call takes more than the bucket holds.
+                let [taken, owed] = [estimate, actual].map(|cost| (cost as f64).min(bucket.size));
+                bucket.take(owed - taken, state.now);
+            }
+        });
+    }
+
     /// Lets a first attempt go without the lock, if the line is healthy.
     #[inline(always)]
     pub(crate) fn try_pass(&self, key: u64, clock: &impl Clock) -> bool {

@@ -30,7 +30,10 @@ mod provider;
 mod quota;
 mod read;
 mod repeat;
+mod skim;
 mod time;
+mod tokens;
+mod usage;
 mod vendors;
 mod wait;
 
@@ -40,3 +43,5 @@ pub use events::has_first_event;
 pub use hidden::Peek;
 pub use provider::{Provider, UnknownProvider};
 pub use read::{Reading, Reply};
+pub use tokens::Estimate;
+pub use usage::Usage;

@@ -1,8 +1,8 @@
 //! Whether a request that may have run is safe to send again.
 
 use http::{HeaderMap, Method, Uri};
-use serde_json::{Map, Value};
 
+use crate::skim::{Item, Value, skim};
 use crate::{Provider, fields};
 
 /// Members of an inference request that keep state or reach other systems, unless empty or false.
@@ -73,20 +73,12 @@ impl Provider {
         }
         let rule = self.rule_for(path).filter(|_| method == Method::POST);
         let Some((rule, body)) = rule.zip(body) else { return false };
-        let Ok(request) = serde_json::from_slice::<Map<String, Value>>(body) else { return false };
-        match rule {
-            Rule::Always => true,
-            Rule::Inference => is_stateless(&request),
-            Rule::StoredByDefault => {
-                // A stored prompt can bring tools that the request does not show.
-                request.get("store") == Some(&Value::Bool(false))
-                    && !request.get("prompt").is_some_and(is_set)
-                    && is_stateless(&request)
-            }
-            Rule::GraphQlQuery => {
-                request.get("query").and_then(Value::as_str).is_some_and(only_reads)
-            }
+        if matches!(rule, Rule::GraphQlQuery) {
+            let request: serde_json::Value = serde_json::from_slice(body).unwrap_or_default();
+            return request["query"].as_str().is_some_and(only_reads);
         }
+        let mut effects = Effects::default();
+        skim(body, |item| effects.see(&item)) && effects.are_none(rule)
     }
 
     /// Whether the server is known to honour an `Idempotency-Key` on this method.
@@ -102,28 +94,88 @@ impl Provider {
     }
 }
 
-fn is_stateless(request: &Map<String, Value>) -> bool {
-    let caller_runs_tools = match request.get("tools") {
-        None | Some(Value::Null) => true,
-        Some(Value::Array(tools)) => tools.iter().all(is_caller_tool),
-        Some(tool) => is_caller_tool(tool),
-    };
-    caller_runs_tools && !STATEFUL_MEMBERS.iter().any(|name| request.get(*name).is_some_and(is_set))
+/// What an inference request may do beyond answering, gathered as its body is skimmed.
+#[derive(Default)]
+pub(crate) struct Effects<'a> {
+    /// The member of the request that is being read.
+    member: &'a [u8],
+    /// The depth of a tool, since `tools` may be a list or a single one.
+    tool_depth: usize,
+    tool: Tool,
+    has_any: bool,
+    declines_storage: bool,
+    has_prompt: bool,
 }
 
-fn is_set(value: &Value) -> bool {
-    !(value.is_null() || *value == false || value.as_array().is_some_and(Vec::is_empty))
+/// The tool that is being read.
+#[derive(Default)]
+struct Tool {
+    has_caller_type: Option<bool>,
+    has_name: bool,
+    has_other_members: bool,
 }
 
-fn is_caller_tool(tool: &Value) -> bool {
-    let Some(members) = tool.as_object() else { return false };
-    if let Some(kind) = tool["type"].as_str() {
-        let name = kind.trim_end_matches(|c: char| c.is_ascii_digit()).trim_end_matches('_');
-        return CALLER_TOOLS.contains(&name);
+impl Tool {
+    fn runs_on_server(&self) -> bool {
+        // Anthropic's own functions need no type, and Gemini names each kind of tool by a member.
+        !self.has_caller_type.unwrap_or(self.has_name || !self.has_other_members)
     }
-    // Anthropic's own functions need no type, and Gemini names each kind of tool by a member.
-    members.contains_key("name")
-        || members.keys().all(|key| key == "functionDeclarations" || key == "function_declarations")
+}
+
+impl<'a> Effects<'a> {
+    #[inline]
+    pub fn see(&mut self, item: &Item<'a>) {
+        if item.depth == 1 {
+            self.member = item.key;
+            // An escape could spell any name.
+            self.has_any |= item.key.contains(&b'\\');
+            self.declines_storage |= item.key == b"store" && item.value == Value::Word(b"false");
+            self.tool_depth = if item.value == Value::Array { 2 } else { 1 };
+        }
+        if self.member == b"tools" {
+            return self.see_tools(item);
+        }
+        // An array is set once it has an element.
+        let is_unset = matches!(item.value, Value::Array | Value::Word(b"null" | b"false"));
+        if item.depth == 2 || (item.depth == 1 && !is_unset) {
+            self.has_prompt |= self.member == b"prompt";
+            self.has_any |= STATEFUL_MEMBERS.iter().any(|name| name.as_bytes() == self.member);
+        }
+    }
+
+    fn see_tools(&mut self, &Item { depth, key, value }: &Item) {
+        if depth == self.tool_depth {
+            let is_known = value == Value::Object || (depth, value) == (1, Value::Word(b"null"));
+            self.has_any |= !is_known || std::mem::take(&mut self.tool).runs_on_server();
+        } else if depth == self.tool_depth + 1 {
+            self.has_any |= key.contains(&b'\\');
+            match (key, value) {
+                (b"type", Value::Text(kind)) => {
+                    self.tool.has_caller_type = Some(is_caller_type(kind));
+                }
+                (b"name", _) => self.tool.has_name = true,
+                (b"functionDeclarations" | b"function_declarations", _) => {}
+                _ => self.tool.has_other_members = true,
+            }
+        }
+    }
+
+    pub fn are_none(&self, rule: Rule) -> bool {
+        let is_stateless = !self.has_any && !self.tool.runs_on_server();
+        match rule {
+            Rule::Always => true,
+            Rule::Inference => is_stateless,
+            // A stored prompt can bring tools that the request does not show.
+            Rule::StoredByDefault => is_stateless && self.declines_storage && !self.has_prompt,
+            Rule::GraphQlQuery => false,
+        }
+    }
+}
+
+fn is_caller_type(kind: &[u8]) -> bool {
+    let kind = str::from_utf8(kind).unwrap_or_default();
+    let name = kind.trim_end_matches(|c: char| c.is_ascii_digit()).trim_end_matches('_');
+    CALLER_TOOLS.contains(&name)
 }
 
 /// Whether a GraphQL document has no mutation. Words in braces, strings and comments do not count.

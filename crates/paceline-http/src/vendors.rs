@@ -9,6 +9,7 @@ use crate::classify::Meaning::{self, *};
 use crate::hidden::Hiding;
 use crate::quota::Family;
 use crate::repeat::Rule;
+use crate::tokens::Tariff;
 
 pub(crate) struct Preset {
     pub name: &'static str,
@@ -22,6 +23,8 @@ pub(crate) struct Preset {
     pub hiding: Hiding,
     /// Endings of the paths whose POSTs may change nothing.
     pub stateless: &'static [(&'static str, Rule)],
+    /// How those POSTs count against a token quota.
+    pub tariff: Option<Tariff>,
     pub honours_keys: bool,
     /// Starts of the paths that each have a quota of their own. The first match counts.
     pub resources: &'static [&'static str],
@@ -38,6 +41,7 @@ const BLANK: Preset = Preset {
     quotas: &[],
     hiding: Hiding::Nowhere,
     stateless: &[],
+    tariff: None,
     honours_keys: false,
     resources: &[],
 };
@@ -127,6 +131,12 @@ pub(crate) const OPENAI: Preset = Preset {
         ("/responses/input_tokens", Rule::Always),
         ("/responses", Rule::StoredByDefault),
     ],
+    tariff: Some(Tariff {
+        reserves_output: true,
+        media_tokens: 765,
+        usage: &[r#""total_tokens""#],
+        refunds: false,
+    }),
     ..BLANK
 };
 
@@ -170,6 +180,13 @@ pub(crate) const ANTHROPIC: Preset = Preset {
         ("/v1/complete", Rule::Inference),
         ("/chat/completions", Rule::Inference),
     ],
+    // Tokens read from the cache do not count.
+    tariff: Some(Tariff {
+        reserves_output: false,
+        media_tokens: 1600,
+        usage: &[r#""input_tokens""#, r#""cache_creation_input_tokens""#],
+        refunds: true,
+    }),
     ..BLANK
 };
 
@@ -196,6 +213,13 @@ pub(crate) const GEMINI: Preset = Preset {
         ("/chat/completions", Rule::Inference),
         ("/embeddings", Rule::Inference),
     ],
+    // The second name is that of its OpenAI-compatible paths.
+    tariff: Some(Tariff {
+        reserves_output: false,
+        media_tokens: 258,
+        usage: &[r#""promptTokenCount""#, r#""prompt_tokens""#],
+        refunds: true,
+    }),
     ..BLANK
 };
 

@@ -9,9 +9,10 @@ use paceline::http::Provider;
 use crate::forward::Upstream;
 
 /// The variables that SDKs read, each with the SDK's own default.
-const SDKS: [(&str, &str, Provider); 2] = [
+const SDKS: [(&str, &str, Provider); 3] = [
     ("OPENAI_BASE_URL", "https://api.openai.com/v1", Provider::OpenAi),
     ("ANTHROPIC_BASE_URL", "https://api.anthropic.com", Provider::Anthropic),
+    ("GOOGLE_GEMINI_BASE_URL", "https://generativelanguage.googleapis.com/", Provider::Gemini),
 ];
 
 pub struct Target {

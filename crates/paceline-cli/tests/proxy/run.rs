@@ -52,7 +52,7 @@ impl Job {
 
 #[tokio::test]
 async fn a_value_already_set_becomes_the_upstream_behind_a_token() {
-    for variable in ["OPENAI_BASE_URL", "ANTHROPIC_BASE_URL"] {
+    for variable in ["OPENAI_BASE_URL", "ANTHROPIC_BASE_URL", "GOOGLE_GEMINI_BASE_URL"] {
         let api = Api::start(&[Step::Reply(429, &[("retry-after-ms", "20")], ""), OK]).await;
         let mut command = shell(&[], &format!("echo ${variable}; cat"));
         let job = Job::start(command.env(variable, format!("{}/hunter2", api.url()))).await;
@@ -173,7 +173,10 @@ async fn ctrl_c_at_a_terminal_reaches_the_child_once() {
     let (mut terminal, device) = pty_process::open().unwrap();
     let mut child = pty_process::Command::new(env!("CARGO_BIN_EXE_paceline"))
         .args(["run", "--", "sh", "-c", script])
-        .envs([("OPENAI_BASE_URL", UNUSED), ("ANTHROPIC_BASE_URL", UNUSED)])
+        .envs(
+            ["OPENAI_BASE_URL", "ANTHROPIC_BASE_URL", "GOOGLE_GEMINI_BASE_URL"]
+                .map(|v| (v, UNUSED)),
+        )
         .kill_on_drop(true)
         .spawn(device)
         .unwrap();
@@ -193,6 +196,8 @@ async fn a_job_under_nohup_still_ignores_hangups() {
     let script = r#"trap '' HUP; exec "$0" run -- sh -c 'kill -HUP $$; echo alive'"#;
     let mut command = Command::new("sh");
     command.args(["-c", script, env!("CARGO_BIN_EXE_paceline")]);
-    command.envs([("OPENAI_BASE_URL", UNUSED), ("ANTHROPIC_BASE_URL", UNUSED)]);
+    command.envs(
+        ["OPENAI_BASE_URL", "ANTHROPIC_BASE_URL", "GOOGLE_GEMINI_BASE_URL"].map(|v| (v, UNUSED)),
+    );
     assert_eq!(finish(&mut command).await.1, "alive\n");
 }

@@ -122,6 +122,7 @@ pub fn paceline() -> Command {
     let mut command = Command::new(env!("CARGO_BIN_EXE_paceline"));
     command.env_clear().envs(std::env::var_os("PATH").map(|path| ("PATH", path)));
     command.env("OPENAI_BASE_URL", UNUSED).env("ANTHROPIC_BASE_URL", UNUSED);
+    command.env("GOOGLE_GEMINI_BASE_URL", UNUSED);
     command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped()).kill_on_drop(true);
     command
 }

@@ -5,6 +5,7 @@ mod cases;
 mod quotas;
 mod requests;
 mod robustness;
+mod tokens;
 
 use std::time::{Duration, UNIX_EPOCH};
 

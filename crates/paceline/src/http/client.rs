@@ -9,6 +9,7 @@ use http::{Extensions, HeaderMap, Method, StatusCode};
 use http_body::Body;
 use paceline_core::Verdict;
 
+use super::meter::Meter;
 use super::replay::Replay;
 use super::{BoxError, ErrorKind};
 use crate::line::Slot;
@@ -48,6 +49,11 @@ pub(super) trait Client {
         self.replay().inspect(look)
     }
 
+    /// Shows as much of the body as has been read, and its whole length if that is known.
+    fn inspect_start<T>(&self, look: impl FnOnce(&[u8], Option<u64>) -> T) -> T {
+        self.replay().inspect_start(look)
+    }
+
     fn poll_ready(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), BoxError>>;
 
     fn send(&mut self) -> impl Future<Output = Result<Self::Received, Self::Error>>;
@@ -83,6 +89,9 @@ pub(super) trait Answer: Sized {
 
     /// Keeps the slot until the body ends or is dropped.
     fn hold(self, slot: Slot) -> Self;
+
+    /// Shows the meter the body as the caller reads it.
+    fn meter(self, meter: Box<Meter>) -> Self;
 }
 
 /// The start of a response's body.
