@@ -1,12 +1,13 @@
 //! The log of a long-running listener, on stderr. Events name upstreams, never requests.
 
+use std::io::{self, Write};
+use std::sync::mpsc::{self, Receiver, SyncSender};
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
 use paceline::{BreakerState, LineBuilder, Reason};
 use tracing::level_filters::LevelFilter;
 use tracing::{debug, error, info, warn};
-use tracing_appender::non_blocking::{NonBlockingBuilder, WorkerGuard};
 use tracing_subscriber::filter::filter_fn;
 use tracing_subscriber::layer::{Layer, SubscriberExt};
 use tracing_subscriber::util::SubscriberInitExt;
@@ -15,6 +16,8 @@ use crate::admin::metrics;
 
 /// Lines that may wait for a slow stderr. Further ones are dropped, so that no worker blocks.
 const BACKLOG: usize = 1024;
+/// How long an exit waits for stderr to take the last lines.
+const FLUSH_PATIENCE: Duration = Duration::from_secs(1);
 /// Lines a second for each upstream and kind of event: enough to see what a storm is made of.
 const LINES_PER_SECOND: u32 = 10;
 
@@ -24,11 +27,17 @@ pub enum Format {
     Json,
 }
 
-/// Starts the log. Dropping the result writes what is left.
-pub fn start(format: Format, level: LevelFilter) -> WorkerGuard {
-    let (writer, flush) =
-        NonBlockingBuilder::default().buffered_lines_limit(BACKLOG).finish(std::io::stderr());
-    let lines = tracing_subscriber::fmt::layer().with_writer(writer).with_target(false);
+pub fn start(format: Format, level: LevelFilter) -> io::Result<Log> {
+    let ((sender, queued), (finish, finished)) = (mpsc::sync_channel(BACKLOG), mpsc::channel());
+    let (writer, queue) = (Queue(sender.clone()), Queue(sender));
+    std::thread::Builder::new().name("log".into()).spawn(move || {
+        while let Ok(Some(line)) = queued.recv() {
+            let _ = io::stderr().write_all(&line);
+        }
+        drop(finish);
+    })?;
+    let lines =
+        tracing_subscriber::fmt::layer().with_writer(move || writer.clone()).with_target(false);
     let lines = match format {
         Format::Plain => lines.boxed(),
         Format::Json => lines.json().flatten_event(true).boxed(),
@@ -37,7 +46,36 @@ pub fn start(format: Format, level: LevelFilter) -> WorkerGuard {
     // know no upstream and have no bound.
     let ours = filter_fn(|event| event.target().starts_with("paceline::"));
     tracing_subscriber::registry().with(level).with(ours).with(lines).init();
-    flush
+    Ok(Log { queue, finished })
+}
+
+/// Writes what is left when dropped, unless stderr is stuck.
+pub struct Log {
+    queue: Queue,
+    finished: Receiver<()>,
+}
+
+impl Drop for Log {
+    fn drop(&mut self) {
+        let _ = self.queue.0.try_send(None);
+        let _ = self.finished.recv_timeout(FLUSH_PATIENCE);
+    }
+}
+
+/// Lines on their way to stderr, and `None` for their end. tracing-appender's does the same, but
+/// complains on stdout at exit, where it would hang if both go to one full pipe.
+#[derive(Clone)]
+struct Queue(SyncSender<Option<Vec<u8>>>);
+
+impl Write for Queue {
+    fn write(&mut self, line: &[u8]) -> io::Result<usize> {
+        let _ = self.0.try_send(Some(line.to_vec()));
+        Ok(line.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
 }
 
 /// Has a line log and count its retries, give-ups and breaker changes.

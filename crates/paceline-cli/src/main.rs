@@ -34,6 +34,8 @@ enum Command {
     Proxy(proxy::Args),
     /// Find the mistakes in a proxy's config file
     Check(check::Args),
+    /// Show what a running proxy is doing, and why calls wait
+    Status(admin::query::Args),
     /// Compare plain backoff with paceline on a built-in API; needs no key or network
     Demo(demo::Args),
     /// Show how a reply is read; give it the output of `curl -i` on stdin
@@ -54,6 +56,7 @@ fn main() -> ExitCode {
         Command::Run(args) => run::run(args).map(|child_code| code = child_code),
         Command::Proxy(args) => proxy::run(args),
         Command::Check(args) => check::run(args),
+        Command::Status(args) => admin::query::run(args),
         Command::Demo(args) => demo::run(args),
         Command::Explain(args) => explain::run(args),
         Command::Schedule(args) => schedule::run(args),

@@ -1,6 +1,7 @@
 //! The admin listener: health, status and metrics, on a thread of its own.
 
 pub mod metrics;
+pub mod query;
 mod status;
 
 use std::sync::Arc;

@@ -27,6 +27,9 @@ pub fn parse(text: &str) -> Result<DeTable<'_>> {
         let line = text.lines().nth(number - 1).unwrap_or_default();
         let (key, hint) = match line.split_once(['=', ':']) {
             _ if error.message().contains("duplicate") => (line.split('=').next(), "keep only one"),
+            Some((key, _)) if !line.is_ascii() => {
+                (Some(key), "retype the line, which may hold a curly quote or a no-break space")
+            }
             Some((key, _)) => (Some(key), "write key = \"text\", with straight quotes"),
             None => (None, "write key = \"text\", or a heading such as [upstream.NAME]"),
         };

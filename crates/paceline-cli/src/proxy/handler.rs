@@ -13,7 +13,7 @@ use tower::{Layer, ServiceExt};
 
 use super::upload::Upload;
 use super::{Route, answer, options, rules};
-use crate::forward::{Client, Relay, relay};
+use crate::forward::{Client, Relay, Upgrade, relay};
 use crate::serve::{Guard, Handler, Problem};
 
 /// One thread's handler, with that thread's connections.
@@ -64,10 +64,14 @@ impl Handler for Worker {
     type Body = Either<Relay<ResponseBody<Incoming>>, Full<Bytes>>;
 
     async fn handle(&self, mut request: Request<Incoming>) -> Response<Self::Body> {
+        let upgrade = Upgrade::take(&mut request);
         let (lane, started) = match self.prepare(&mut request) {
             Ok((lane, has_timeout)) => (lane, has_timeout.then(Instant::now)),
             Err(problem) => return problem.into_response().map(Either::Right),
         };
+        if upgrade.is_some() {
+            Upgrade::announce(request.headers_mut());
+        }
         let request = request.map(Upload::new);
         let upload = request.body().clone();
         let result = tokio::select! {
@@ -83,6 +87,12 @@ impl Handler for Worker {
             Err(error) => return answer::failure(&error, &lane.route.line).map(Either::Right),
         };
         let outcome = response.extensions_mut().remove::<Outcome>();
+        if let Some(answer) = outcome.as_ref().and_then(answer::shutting_down) {
+            return answer.map(Either::Right);
+        }
+        if let Some(upgrade) = upgrade {
+            upgrade.complete(&mut response);
+        }
         if response.extensions().get::<Unrepeatable>().is_some() {
             // Even on a success, since the SDKs send a request again if its response is cut.
             answer::forbid_retry(&mut response);

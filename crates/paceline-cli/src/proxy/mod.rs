@@ -41,7 +41,7 @@ pub fn run(args: Args) -> anyhow::Result<()> {
     let admin = admin.map_err(|error| anyhow!(error.to_string().replace("--listen", "--admin")))?;
     let admin_address = admin.as_ref().map(TcpListener::local_addr).transpose()?;
     let metrics = admin.as_ref().map(|_| admin::metrics::install()).transpose()?;
-    let _log = logs::start(config.log, config.log_level);
+    let _log = logs::start(config.log, config.log_level)?;
     let server = start(listener, &config, &routes)?;
     let _admin = match admin.zip(metrics) {
         Some((listener, metrics)) => {

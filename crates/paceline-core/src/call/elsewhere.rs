@@ -25,7 +25,10 @@ impl<L: AsRef<Line> + Clock> Call<L> {
     /// Counts a wait at another line as this call's own.
     pub fn count_wait(&mut self, waited: Duration) {
         // A sleep goes on meanwhile, and is counted when it ends.
-        if matches!(self.progress.phase, Phase::New) {
+        if matches!(self.progress.phase, Phase::New) && !waited.is_zero() {
+            self.line.as_ref().locked(&self.line, |state| {
+                state.totals.waited = state.totals.waited.saturating_add(waited);
+            });
             self.progress.history.waited.add(waited);
             if self.line.as_ref().settings.profile == Profile::Standard {
                 self.progress.history.charged.add(waited);

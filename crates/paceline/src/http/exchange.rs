@@ -50,9 +50,9 @@ fn provider_for(authority: Option<&str>) -> Provider {
 }
 
 /// Well inside the attempt's own limit, which would turn a real reply into a timeout.
-fn failure_patience(line: &Line) -> Duration {
+fn failure_patience(line: &Line, longest: Duration) -> Duration {
     let settings = line.settings();
-    well_inside([settings.attempt_timeout, settings.deadline], FAILURE_PATIENCE)
+    well_inside([settings.attempt_timeout, settings.deadline], longest)
 }
 
 fn well_inside(limits: [Option<Duration>; 2], longest: Duration) -> Duration {
@@ -77,6 +77,8 @@ pub(super) struct Exchange<C: Client> {
     /// The estimate to settle with the line's ceiling on cost, if it has one.
     unsettled: Option<NonZeroU64>,
     marks_unrepeatable: bool,
+    /// For a failure's body, within the request's own time limits.
+    patience: Duration,
     generated_key: Option<Box<HeaderValue>>,
     /// The latest attempt's result, unless nothing was sent or that attempt timed out.
     last: Option<Result<C::Response, (ErrorKind, BoxError)>>,
@@ -125,7 +127,7 @@ impl<C: Client> Operation for Exchange<C> {
                     self.last.take().map(|last| last.or(Err((ErrorKind::RequestBody, error))));
             } else if verdict.may_have_run && self.unread_body_decides() {
                 let rest = self.client.replay_mut().record_rest();
-                let _ = Box::pin(timeout(failure_patience(line), rest)).await;
+                let _ = Box::pin(timeout(failure_patience(line, self.patience), rest)).await;
             }
         }
     }
@@ -156,6 +158,7 @@ impl<C: Client> Exchange<C> {
             is_stateless: None,
             unsettled: None,
             marks_unrepeatable: false,
+            patience: FAILURE_PATIENCE,
             generated_key: None,
             last: None,
             is_unanswered: false,
@@ -189,6 +192,7 @@ impl<C: Client> Exchange<C> {
         self.provider = provider;
         self.repeatable = options.repeatable;
         self.marks_unrepeatable = options.mark_unrepeatable;
+        self.patience = well_inside([options.attempt_timeout, options.deadline], FAILURE_PATIENCE);
         for_line
     }
 
@@ -206,7 +210,10 @@ impl<C: Client> Exchange<C> {
         options: &mut CallOptions,
     ) -> Result<(), Error> {
         let settings = line.settings();
-        let patience = well_inside([settings.deadline, options.max_elapsed], UPLOAD_PATIENCE);
+        let patience = well_inside(
+            [options.deadline.or(settings.deadline), options.max_elapsed],
+            UPLOAD_PATIENCE,
+        );
         let _ = timeout(patience, self.client.replay_mut().read_ahead()).await;
         if let Some(error) = self.client.replay().take_failure() {
             return Err(Error::new(ErrorKind::RequestBody, Outcome::default(), Some(error)));
@@ -239,8 +246,11 @@ impl<C: Client> Exchange<C> {
 
     async fn peek_and_read(&mut self, line: &Line, extent: Peek, verdict: &mut Verdict) {
         let Some(Ok(response)) = self.last.take() else { return };
-        let patience =
-            if response.status().is_success() { SUCCESS_PATIENCE } else { failure_patience(line) };
+        let patience = if response.status().is_success() {
+            SUCCESS_PATIENCE
+        } else {
+            failure_patience(line, self.patience)
+        };
         let is_enough: fn(&[u8]) -> bool = match extent {
             Peek::FirstEvent => has_first_event,
             Peek::Body | Peek::Nothing => |_| false,

@@ -6,4 +6,5 @@ mod repeating;
 mod reqwest;
 mod script;
 mod sockets;
+mod throttle;
 mod waiting;
