@@ -73,6 +73,8 @@ class Behaviour:
     has_credit: bool = True
     # Refusals take `latency` too, so a job's opening requests all arrive before any reply.
     slow_refusals: bool = False
+    # Each call's `max_tokens`, in the order in which the job makes them.
+    costs: tuple[int, ...] = ()
 
     def ideal_seconds(self, calls: int, callers: int) -> float:
         """The time that a client would take if it knew the quota and the outage."""
@@ -82,6 +84,8 @@ class Behaviour:
         for accepted in range(calls):
             if self.outage and accepted == self.outage.after_calls:
                 now += self.outage.seconds
+            if self.costs:
+                limiter.expect(self.costs[accepted])
             now = limiter.next_admission(max(now, free_at[0]))
             limiter.admit(now)
             heapq.heapreplace(free_at, now + self.latency)
@@ -124,6 +128,8 @@ class Api:
 
     async def _answer(self, request: web.BaseRequest) -> web.Response:
         await request.read()
+        if self._behaviour.costs:
+            self._limiter.expect((await request.json())["max_tokens"])
         bedrock = request.path.startswith("/model/")
         now = self._clock()
         failure = self._judge(now)

@@ -49,6 +49,7 @@ class Outcome:
     waste: float | None
     calls_by_proxy: list[int]
     fairness: float | None
+    longest_call_by_cost: dict[int, float]
 
 
 def jain_fairness(shares: list[int]) -> float | None:
@@ -57,19 +58,27 @@ def jain_fairness(shares: list[int]) -> float | None:
     return sum(shares) ** 2 / (len(shares) * sum(share**2 for share in shares))
 
 
-async def run_job(case: Case, origins: list[str], limit: float) -> tuple[list[int], float]:
-    """Returns the calls that succeeded through each proxy, and the seconds taken.
+async def run_job(
+    case: Case, origins: list[str], limit: float
+) -> tuple[list[int], float, dict[int, float]]:
+    """Returns the calls that succeeded through each proxy, the seconds, and the longest calls.
 
     All callers draw from one pile, so each proxy competes for the quota until the end.
     """
     succeeded: Counter[str] = Counter()
+    costs = case.behaviour.costs
+    longest = dict.fromkeys(sorted(costs), 0.0)
 
     async def caller(session: aiohttp.ClientSession, origin: str, pile: Iterator[int]) -> None:
-        for _ in pile:
+        for call in pile:
+            body = REQUEST | {"max_tokens": costs[call]} if costs else REQUEST
+            began = time.monotonic()
             with suppress(aiohttp.ClientError):
-                async with session.post(f"{origin}/v1/chat/completions", json=REQUEST) as reply:
+                async with session.post(f"{origin}/v1/chat/completions", json=body) as reply:
                     if await reply.json() == OPENAI_ANSWER:
                         succeeded[origin] += 1
+            if costs:
+                longest[costs[call]] = max(longest[costs[call]], time.monotonic() - began)
 
     pile = iter(range(case.calls))
     async with aiohttp.ClientSession(connector=aiohttp.TCPConnector(limit=0)) as session:
@@ -77,7 +86,7 @@ async def run_job(case: Case, origins: list[str], limit: float) -> tuple[list[in
         callers = [caller(session, origin, pile) for origin in origins * case.callers_per_proxy]
         with suppress(TimeoutError):
             await asyncio.wait_for(asyncio.gather(*callers), limit)
-        return [succeeded[origin] for origin in origins], time.monotonic() - started
+        return [succeeded[origin] for origin in origins], time.monotonic() - started, longest
 
 
 async def drive(case: Case) -> Outcome:
@@ -89,11 +98,12 @@ async def drive(case: Case) -> Outcome:
         upstream = await stack.enter_async_context(api.serve())
         if case.nginx:
             upstream = await stack.enter_async_context(case.nginx.serve(upstream, scratch))
+        flags = ["--provider=openai"] if case.behaviour.costs else []
         origins = [
-            await stack.enter_async_context(proxy(upstream, scratch / f"proxy-{index}.log"))
+            await stack.enter_async_context(proxy(upstream, scratch / f"proxy-{index}.log", *flags))
             for index in range(case.proxies)
         ]
-        shares, seconds = await run_job(case, origins, CUT_OFF_FACTOR * ideal)
+        shares, seconds, longest = await run_job(case, origins, CUT_OFF_FACTOR * ideal)
         refused = case.nginx.refusals(scratch) if case.nginx else api.tally.refused
 
     lost = case.calls - sum(shares)
@@ -109,4 +119,5 @@ async def drive(case: Case) -> Outcome:
         waste=None if lost else seconds / ideal - 1 + (refused - excused) / case.calls,
         calls_by_proxy=shares,
         fairness=jain_fairness(shares),
+        longest_call_by_cost=longest,
     )

@@ -8,6 +8,10 @@ from typing import Protocol
 class Limiter(Protocol):
     """Decides which requests are within quota."""
 
+    def expect(self, cost: int) -> None:
+        """Gives the next request's cost, which only a quota on cost minds."""
+        return
+
     def admit(self, now: float) -> bool:
         """Charges a request that arrives now, and says whether it may run."""
 
@@ -77,6 +81,40 @@ class OpenAiBucket(TokenBucket):
             "x-ratelimit-limit-requests": str(self._burst),
             "x-ratelimit-remaining-requests": str(self._burst - missing),
             "x-ratelimit-reset-requests": f"{math.ceil(until_full * 1000)}ms",
+        }
+
+
+class CostBucket(Limiter):
+    """Holds up to `size` model tokens and earns `rate` a second. Each request takes its cost."""
+
+    def __init__(self, rate: int, size: int) -> None:
+        self._rate = rate
+        self._size = size
+        self._cost = 0
+        self._full_at = 0.0
+
+    def expect(self, cost: int) -> None:
+        self._cost = cost
+
+    def admit(self, now: float) -> bool:
+        if self.next_admission(now) > now:
+            return False
+        self._full_at = max(self._full_at, now) + self._cost / self._rate
+        return True
+
+    def next_admission(self, now: float) -> float:
+        return max(now, self._full_at - (self._size - self._cost) / self._rate)
+
+
+class OpenAiCostBucket(CostBucket):
+    """Reports its state in OpenAI's token headers."""
+
+    def hints(self, now: float, *, refused: bool) -> dict[str, str]:
+        until_full = self._full_at - now
+        return {
+            "x-ratelimit-limit-tokens": str(self._size),
+            "x-ratelimit-remaining-tokens": str(int(self._size - until_full * self._rate)),
+            "x-ratelimit-reset-tokens": f"{math.ceil(until_full * 1000)}ms",
         }
 
 

@@ -69,6 +69,7 @@ def environment(origin: str) -> dict[str, str]:
         "OPENAI_BASE_URL": f"{origin}/v1",
         "OPENAI_API_KEY": "dummy",
         "ANTHROPIC_BASE_URL": origin,
+        "GOOGLE_GEMINI_BASE_URL": origin,
         "AWS_ENDPOINT_URL": origin,
         "AWS_DEFAULT_REGION": "us-east-1",
         "AWS_ACCESS_KEY_ID": "dummy",

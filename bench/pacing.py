@@ -8,6 +8,7 @@ import argparse
 import asyncio
 import json
 import os
+import random
 import sys
 from dataclasses import asdict
 
@@ -15,8 +16,10 @@ from api import Behaviour
 from drive import Case, Outcome, drive
 from limiters import (
     ChargingBucket,
+    CostBucket,
     FixedWindow,
     OpenAiBucket,
+    OpenAiCostBucket,
     RateLimitWindow,
     RetryAfterBucket,
     SlidingWindow,
@@ -29,10 +32,15 @@ from table import figure, table
 MAX_WASTE = 0.25
 MAX_WASTE_WITH_QUOTA_HEADERS = 0.05
 MAX_WASTE_BEHIND_NGINX = 0.15
+MAX_WASTE_WITH_TOKENS = 0.10
+# A call is starved if it takes this share of the whole job.
+STARVED_SHARE = 0.15
 
 LATENCY = 0.1
 SLOW_LATENCY = 0.5
 NGINX = Nginx(rate=40, burst=20)
+# One call in ten costs forty times as much as the rest, in an order that is the same each run.
+COSTS = tuple(random.Random(0).sample([100] * 540 + [4000] * 60, 600))
 
 # Each case has four to eight times the callers that its quota can keep busy.
 CASES = {
@@ -95,6 +103,22 @@ CASES = {
         callers_per_proxy=16,
         max_waste=MAX_WASTE,
     ),
+    "token-headers": Case(
+        "bucket of 10,000 tokens/s and as many at once, with x-ratelimit-*-tokens",
+        Behaviour(
+            lambda: OpenAiCostBucket(10_000, 10_000), LATENCY, slow_refusals=True, costs=COSTS
+        ),
+        calls=len(COSTS),
+        callers_per_proxy=16,
+        max_waste=MAX_WASTE_WITH_TOKENS,
+    ),
+    "token-refusals": Case(
+        "bucket of 10,000 tokens/s and as many at once",
+        Behaviour(lambda: CostBucket(10_000, 10_000), LATENCY, costs=COSTS),
+        calls=len(COSTS),
+        callers_per_proxy=16,
+        max_waste=MAX_WASTE_WITH_TOKENS,
+    ),
     "nginx": Case(
         f"limit_req of {NGINX.rate}/s, {NGINX.burst} at once, nodelay; 3 uncoordinated proxies",
         Behaviour(lambda: TokenBucket(NGINX.rate, NGINX.burst), LATENCY),
@@ -122,6 +146,8 @@ LEGEND = (
 
 
 def met(name: str, outcome: Outcome) -> bool:
+    if max(outcome.longest_call_by_cost.values(), default=0) > STARVED_SHARE * outcome.ideal:
+        return False
     return outcome.waste is not None and outcome.waste <= CASES[name].max_waste
 
 
@@ -150,6 +176,8 @@ def as_text(outcomes: dict[str, Outcome]) -> str:
         row = [name, *(str(getattr(outcome, count)) for count in counts)]
         row += [figure(outcome.seconds, 1), figure(outcome.ideal, 1), figure(outcome.waste, 3)]
         results.append([*row, figure(case.max_waste, 2), "met" if met(name, outcome) else "MISSED"])
+        for cost, seconds in outcome.longest_call_by_cost.items():
+            notes.append(f"{name}: the longest call of {cost:,} tokens took {seconds:.1f} s.")
         if outcome.fairness is not None:
             shares = ", ".join(map(str, outcome.calls_by_proxy))
             notes.append(f"{name}: Jain's fairness {outcome.fairness:.3f} (calls: {shares}).")

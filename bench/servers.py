@@ -90,10 +90,10 @@ def text_so_far(file: Path) -> str:
 
 
 @asynccontextmanager
-async def proxy(upstream: str, log: Path) -> AsyncIterator[str]:
+async def proxy(upstream: str, log: Path, *flags: str) -> AsyncIterator[str]:
     """A `bulk` proxy that is told nothing of the quota. Yields its origin."""
     argv = [os.environ["PACELINE_BIN"], "proxy", "--profile=bulk", "--listen=127.0.0.1:0"]
-    async with started([*argv, f"--upstream={upstream}"], upstream, log) as program:
+    async with started([*argv, *flags, f"--upstream={upstream}"], upstream, log) as program:
         yield await program.wait_for(r"listening on (\S+) ", log)
 
 
