@@ -1,7 +1,7 @@
 //! Headers that describe one connection and must not cross to the next (RFC 9110, 7.6.1).
 
-use http::HeaderMap;
 use http::header::{self, CONNECTION, CONTENT_LENGTH, HeaderName, TRANSFER_ENCODING};
+use http::{HeaderMap, HeaderValue};
 
 static HOP_BY_HOP: [HeaderName; 8] = [
     CONNECTION,
@@ -23,15 +23,25 @@ pub fn strip_hop_by_hop(headers: &mut HeaderMap) {
         // The length was overridden on this hop, and would misframe the body on the next.
         headers.remove(CONTENT_LENGTH);
     }
-    let named: Vec<HeaderName> = headers
-        .get_all(CONNECTION)
-        .iter()
-        .flat_map(|value| value.as_bytes().split(|byte| *byte == b','))
-        .map(<[u8]>::trim_ascii)
+    // Trailers pass through, so a client's word that it takes them holds for the next hop too.
+    let takes_trailers = lists(headers, header::TE, "trailers");
+    let named: Vec<HeaderName> = tokens(headers, CONNECTION)
         .filter(|name| !name.eq_ignore_ascii_case(b"keep-alive"))
         .filter_map(|name| HeaderName::from_bytes(name).ok())
         .collect();
     for name in named.iter().chain(&HOP_BY_HOP) {
         headers.remove(name);
     }
+    if takes_trailers {
+        headers.insert(header::TE, HeaderValue::from_static("trailers"));
+    }
+}
+
+pub(super) fn lists(headers: &HeaderMap, name: HeaderName, token: &str) -> bool {
+    tokens(headers, name).any(|listed| listed.eq_ignore_ascii_case(token.as_bytes()))
+}
+
+fn tokens(headers: &HeaderMap, name: HeaderName) -> impl Iterator<Item = &[u8]> {
+    let values = headers.get_all(name).into_iter();
+    values.flat_map(|value| value.as_bytes().split(|byte| *byte == b',')).map(<[u8]>::trim_ascii)
 }

@@ -2,15 +2,21 @@
 
 mod connect;
 mod headers;
+mod pool;
 mod relay;
+mod upgrade;
 mod upstream;
+mod wire;
 
 use std::net::IpAddr;
 
-pub use connect::{Client, Connector};
+pub use connect::Connector;
 pub use headers::strip_hop_by_hop;
+pub use pool::Client;
 pub use relay::{Relay, relay};
+pub use upgrade::Upgrade;
 pub use upstream::Upstream;
+pub use wire::Wire;
 
 /// Whether a URL's host, with IPv6 in brackets, names this machine.
 pub fn is_loopback(host: &str) -> bool {

@@ -3,16 +3,24 @@
 use std::pin::Pin;
 use std::task::{Context, Poll, ready};
 
+use http::header::{CONTENT_LENGTH, TRAILER};
 use http::{Response, Version};
 use hyper::body::{Body, Frame, SizeHint};
 
 use super::strip_hop_by_hop;
 
 pub fn relay<B: Body>(mut response: Response<B>) -> Response<Relay<B>> {
+    // HTTP/2 can have both a length and trailers. HTTP/1.1 has trailers only after chunks.
+    let hides_length = response.version() == Version::HTTP_2
+        && response.headers().contains_key(TRAILER)
+        && !response.body().is_end_stream();
+    if hides_length {
+        response.headers_mut().remove(CONTENT_LENGTH);
+    }
     // Under HTTP/1.0 the body would end by closing, and a cut would look like a clean end.
     *response.version_mut() = Version::HTTP_11;
     strip_hop_by_hop(response.headers_mut());
-    response.map(|body| Relay { body, failure: None })
+    response.map(|body| Relay { body, failure: None, hides_length })
 }
 
 pin_project_lite::pin_project! {
@@ -22,6 +30,7 @@ pin_project_lite::pin_project! {
         #[pin]
         body: B,
         failure: Option<B::Error>,
+        hides_length: bool,
     }
 }
 
@@ -52,6 +61,6 @@ impl<B: Body> Body for Relay<B> {
     }
 
     fn size_hint(&self) -> SizeHint {
-        self.body.size_hint()
+        if self.hides_length { SizeHint::new() } else { self.body.size_hint() }
     }
 }

@@ -9,7 +9,7 @@ use http_body_util::Full;
 use paceline::http::{Error, ErrorKind, Outcome};
 use paceline::{Line, Reason, StallCause};
 
-use crate::serve::{Problem, REASON, SHOULD_RETRY};
+use crate::serve::{Limit, Problem, REASON, SHOULD_RETRY};
 
 const ATTEMPTS: HeaderName = HeaderName::from_static("paceline-attempts");
 const WAITED_MS: HeaderName = HeaderName::from_static("paceline-waited-ms");
@@ -71,6 +71,12 @@ fn is_final(outcome: &Outcome) -> bool {
 /// Our own answer to a call that has no response from the upstream.
 pub fn failure(error: &Error, line: &Line) -> Response<Full<Bytes>> {
     let outcome = error.outcome();
+    if let Some(response) = shutting_down(outcome) {
+        return response;
+    }
+    if error.kind() == ErrorKind::OutOfDescriptors {
+        return come_back(Limit::Descriptors.as_str(), error.kind().to_string(), outcome);
+    }
     let reason = outcome.gave_up.as_ref().map(|gave_up| gave_up.reason);
     let hint = outcome.gave_up.as_ref().and_then(|gave_up| gave_up.retry_after);
     let status = match error.kind() {
@@ -94,6 +100,29 @@ pub fn failure(error: &Error, line: &Line) -> Response<Full<Bytes>> {
     }
     let mut response = problem.into_response();
     annotate(&mut response, outcome);
+    response
+}
+
+/// Our answer to a call that was queued or asleep at shutdown, whatever its last attempt got.
+pub fn shutting_down(outcome: &Outcome) -> Option<Response<Full<Bytes>>> {
+    let reason = outcome.gave_up?.reason;
+    (reason == Reason::Closed)
+        .then(|| come_back(reason.as_str(), "the proxy is shutting down".into(), outcome))
+}
+
+/// For a call that ended through no fault of its own or of the upstream's.
+fn come_back(reason: &'static str, detail: String, outcome: &Outcome) -> Response<Full<Bytes>> {
+    let hint = outcome.gave_up.and_then(|gave_up| gave_up.retry_after);
+    let mut response = Problem::new(StatusCode::SERVICE_UNAVAILABLE, reason, detail)
+        .retry_after(hint.or(Some(DEFAULT_RETRY_AFTER)))
+        .with("attempts", outcome.attempts)
+        .with("may_have_run", outcome.may_have_run)
+        .into_response();
+    annotate(&mut response, outcome);
+    response.headers_mut().insert(REASON, HeaderValue::from_static(reason));
+    if !(outcome.may_have_run && outcome.generated_key.is_some()) {
+        response.headers_mut().remove(SHOULD_RETRY);
+    }
     response
 }
 

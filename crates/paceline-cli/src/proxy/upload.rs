@@ -6,48 +6,55 @@
 use std::collections::VecDeque;
 use std::future::{pending, poll_fn};
 use std::pin::Pin;
-use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
-use std::task::{Context, Poll, ready};
+use std::task::{Context, Poll, Waker, ready};
 
 use bytes::Bytes;
 use hyper::body::{Body, Frame, Incoming, SizeHint};
+use paceline::http::{BodyMemory, HeldMemory};
 
-/// Past either bound the rest of a body stays in its socket until its turn.
-const MAX_PER_REQUEST: usize = 32 << 20;
-const MAX_PER_PROCESS: usize = 256 << 20;
-/// Charged on top of its bytes, so that tiny chunks cannot outgrow the bounds.
-const FRAME_OVERHEAD: usize = size_of::<Frame<Bytes>>();
+use crate::serve::Watch;
 
-static CHARGED: AtomicUsize = AtomicUsize::new(0);
+/// However small, a frame can keep a read buffer of this size alive.
+const LEAST_CHARGE: usize = 8 << 10;
 
 /// A client's request body; `None` inside when it is empty.
 #[derive(Clone)]
 pub struct Upload(Option<Arc<Mutex<State>>>);
 
 struct State {
-    rest: Incoming,
-    ahead: VecDeque<Frame<Bytes>>,
+    /// `None` once it has ended.
+    rest: Option<Incoming>,
+    /// Each frame stops counting here as it passes, uncopied, to the layer, which counts it next.
+    ahead: VecDeque<(Frame<Bytes>, HeldMemory)>,
     ahead_bytes: usize,
     /// The call has had its turn, and now sets the pace of reading.
     is_sending: bool,
+    /// The reader that found nothing to read.
+    starved: Option<Waker>,
+    watch: Option<Arc<Watch>>,
 }
 
 impl Upload {
     pub fn new(rest: Incoming) -> Self {
-        let has_body = !rest.is_end_stream();
-        let state = State { rest, ahead: VecDeque::new(), ahead_bytes: 0, is_sending: false };
-        Self(has_body.then(|| Arc::new(Mutex::new(state))))
+        Self((!rest.is_end_stream()).then(|| {
+            Arc::new(Mutex::new(State {
+                rest: Some(rest),
+                ahead: VecDeque::new(),
+                ahead_bytes: 0,
+                is_sending: false,
+                starved: None,
+                watch: Watch::current(),
+            }))
+        }))
     }
 
-    /// Reads ahead until sending starts. Returns only if the body breaks off before then.
+    /// Reads ahead of the call. Returns only if the body breaks off while it does.
     pub async fn broken(self) {
-        let is_broken =
-            poll_fn(|cx| self.state().map_or(Poll::Ready(false), |mut state| state.read_ahead(cx)));
-        if !is_broken.await {
-            drop(self);
-            pending().await
+        if self.0.is_none() {
+            return pending().await;
         }
+        poll_fn(|cx| self.state().map_or(Poll::Pending, |mut state| state.poll_broken(cx))).await
     }
 
     fn state(&self) -> Option<MutexGuard<'_, State>> {
@@ -56,33 +63,53 @@ impl Upload {
 }
 
 impl State {
-    /// Yields whether the body broke.
-    fn read_ahead(&mut self, cx: &mut Context<'_>) -> Poll<bool> {
-        while !self.is_sending
-            && self.charge() < MAX_PER_REQUEST
-            && CHARGED.load(Ordering::Relaxed) < MAX_PER_PROCESS
-        {
-            match ready!(Pin::new(&mut self.rest).poll_frame(cx)) {
-                Some(Ok(frame)) => {
-                    self.ahead_bytes += length(&frame);
-                    CHARGED.fetch_add(length(&frame) + FRAME_OVERHEAD, Ordering::Relaxed);
-                    self.ahead.push_back(frame);
-                }
-                end => return Poll::Ready(end.is_some()),
+    /// Is polled by the connection's task, and so after each read from the client.
+    fn poll_broken(&mut self, cx: &mut Context<'_>) -> Poll<()> {
+        // That reader may since have been told to wait, and the client must not be blamed for it.
+        if let Some(reader) = self.starved.take() {
+            match self.read_ahead(&mut Context::from_waker(&reader)) {
+                Poll::Pending => self.starved = Some(reader),
+                Poll::Ready(Ok(())) => reader.wake(),
+                Poll::Ready(Err(_)) => return Poll::Ready(()),
             }
         }
-        Poll::Ready(false)
+        // Past the bounds, the rest of a body stays in its socket until its turn.
+        while !self.is_sending
+            && self.rest.is_some()
+            && BodyMemory::process().may_read_ahead(self.ahead_bytes)
+        {
+            if ready!(self.read_ahead(cx)).is_err() {
+                return Poll::Ready(());
+            }
+        }
+        if !self.is_sending {
+            self.await_body(false);
+        }
+        Poll::Pending
     }
 
-    fn charge(&self) -> usize {
-        self.ahead_bytes + self.ahead.len() * FRAME_OVERHEAD
+    fn read_ahead(&mut self, cx: &mut Context<'_>) -> Poll<hyper::Result<()>> {
+        if let Some(frame) = ready!(self.poll_rest(cx)).transpose()? {
+            self.ahead_bytes += length(&frame);
+            let held = BodyMemory::process().hold(length(&frame).max(LEAST_CHARGE));
+            self.ahead.push_back((frame, held));
+        }
+        Poll::Ready(Ok(()))
     }
-}
 
-impl Drop for State {
-    fn drop(&mut self) {
-        if !self.ahead.is_empty() {
-            CHARGED.fetch_sub(self.charge(), Ordering::Relaxed);
+    fn poll_rest(&mut self, cx: &mut Context<'_>) -> Poll<Option<hyper::Result<Frame<Bytes>>>> {
+        let Some(rest) = &mut self.rest else { return Poll::Ready(None) };
+        let next = Pin::new(rest).poll_frame(cx);
+        self.await_body(next.is_pending());
+        if matches!(next, Poll::Ready(None)) {
+            self.rest = None;
+        }
+        next
+    }
+
+    fn await_body(&self, is_awaited: bool) {
+        if let Some(watch) = &self.watch {
+            watch.await_body(is_awaited);
         }
     }
 }
@@ -101,22 +128,27 @@ impl Body for Upload {
     ) -> Poll<Option<hyper::Result<Frame<Bytes>>>> {
         let Some(mut state) = self.state() else { return Poll::Ready(None) };
         state.is_sending = true;
-        let Some(frame) = state.ahead.pop_front() else {
-            return Pin::new(&mut state.rest).poll_frame(cx);
+        let Some((frame, _held)) = state.ahead.pop_front() else {
+            let next = state.poll_rest(cx);
+            state.starved = next.is_pending().then(|| cx.waker().clone());
+            return next;
         };
         state.ahead_bytes -= length(&frame);
-        CHARGED.fetch_sub(length(&frame) + FRAME_OVERHEAD, Ordering::Relaxed);
         Poll::Ready(Some(Ok(frame)))
     }
 
     fn is_end_stream(&self) -> bool {
-        self.state().is_none_or(|state| state.ahead.is_empty() && state.rest.is_end_stream())
+        self.state().is_none_or(|state| {
+            state.ahead.is_empty() && state.rest.as_ref().is_none_or(Incoming::is_end_stream)
+        })
     }
 
     fn size_hint(&self) -> SizeHint {
         let Some(state) = self.state() else { return SizeHint::with_exact(0) };
-        let rest = state.rest.size_hint().exact();
-        rest.map_or_else(SizeHint::new, |rest| {
+        let has_trailers = state.ahead.back().is_some_and(|(frame, _)| frame.is_trailers());
+        let rest = state.rest.as_ref().map_or(Some(0), |rest| rest.size_hint().exact());
+        // With an exact size, the message would end before its trailers.
+        rest.filter(|_| !has_trailers).map_or_else(SizeHint::new, |rest| {
             SizeHint::with_exact(rest + state.ahead_bytes as u64)
         })
     }

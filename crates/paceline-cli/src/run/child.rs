@@ -21,6 +21,8 @@ pub fn supervise(command: &mut Command) -> io::Result<u8> {
     let mut child = command.spawn()?;
     // Only now, so that under nohup the child has inherited the order to ignore it.
     signals.add_signal(SIGHUP)?;
+    // Likewise, so that the child keeps the limit that it was given.
+    crate::serve::raise_descriptor_limit();
     let pid = Pid::from_child(&child);
     let handle = signals.handle();
     std::thread::scope(|scope| {

@@ -88,7 +88,9 @@ impl Stats {
 
     /// How often each limit has been met, by its name.
     pub fn refusals(&self) -> impl Iterator<Item = (&'static str, u64)> {
-        Limit::ALL.into_iter().map(|limit| (limit.as_str(), self.refused[limit as usize].load(Relaxed)))
+        Limit::ALL
+            .into_iter()
+            .map(|limit| (limit.as_str(), self.refused[limit as usize].load(Relaxed)))
     }
 
     pub(super) fn count(&self, limit: Limit) {

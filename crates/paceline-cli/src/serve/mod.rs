@@ -1,38 +1,42 @@
 //! The listening side: sockets, worker threads and the answers that we word ourselves.
 
+mod accept;
+mod connection;
 mod guard;
 mod limits;
 mod problem;
+mod shutdown;
+mod socket;
+mod watch;
 
-use std::convert::Infallible;
 use std::io::ErrorKind;
-use std::net::{Ipv4Addr, SocketAddr, TcpListener, TcpStream};
+use std::net::{Ipv4Addr, SocketAddr, TcpListener};
 use std::num::NonZeroUsize;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread::{self, JoinHandle};
-use std::time::Duration;
 
 use anyhow::{Context, anyhow};
 use bytes::Bytes;
-use http::{Request, Response, Version};
+use http::{Request, Response};
 use hyper::body::{Body, Incoming};
-use hyper::server::conn::http1;
-use hyper::service::service_fn;
-use hyper_util::rt::TokioIo;
-use tokio::runtime::{self, Handle};
-use tokio::sync::oneshot;
+use paceline::http::BodyMemory;
+use tokio::runtime;
+use tokio::sync::{Notify, oneshot};
 
 pub use guard::Guard;
-pub use limits::{Limits, Stats};
+pub use limits::{Limit, Limits, Stats};
 pub use problem::{Problem, REASON, SHOULD_RETRY};
+pub use shutdown::raise_descriptor_limit;
+pub use watch::Watch;
 
 pub type BoxError = Box<dyn std::error::Error + Send + Sync>;
 
-/// Out of file descriptors, `accept` fails at once and would spin.
-const ACCEPT_PAUSE: Duration = Duration::from_millis(50);
 /// A job opens all its connections at once, and one past the backlog stalls for a second.
 const BACKLOG: i32 = 1024;
+/// Left alone, the kernel takes megabytes for a client that reads nothing, which hides the stall,
+/// and reports no progress for a slow reader until much of that has gone.
+#[cfg(target_os = "linux")]
+const MAX_UNSENT: u32 = 128 << 10;
 
 /// Answers requests. Each worker has its own.
 pub trait Handler: Send + Sync + 'static {
@@ -73,38 +77,47 @@ pub fn bind(address: SocketAddr) -> anyhow::Result<TcpListener> {
         anyhow!("cannot listen on {address}: {advice}")
     })?;
     socket2::SockRef::from(&listener).listen(BACKLOG)?;
+    #[cfg(target_os = "linux")]
+    let _ = socket2::SockRef::from(&listener).set_tcp_notsent_lowat(MAX_UNSENT);
     listener.set_nonblocking(true)?;
     Ok(listener)
+}
+
+/// What a listener's connections have in common.
+struct Shared {
+    limits: Limits,
+    stats: Arc<Stats>,
+    /// Wakes every connection when draining starts.
+    drain: Notify,
+    /// Tells that the last open connection has closed.
+    emptied: Notify,
 }
 
 /// Running workers. Dropping it stops them and closes their connections.
 pub struct Server {
     workers: Vec<(oneshot::Sender<()>, JoinHandle<()>)>,
-    stats: Arc<Stats>,
+    accepting: Option<tokio::task::JoinHandle<()>>,
+    shared: Arc<Shared>,
 }
 
 impl Server {
     pub fn stats(&self) -> Arc<Stats> {
-        self.stats.clone()
-    }
-
-    /// Serves until SIGTERM or SIGINT, then calls `close_lines` and lets running calls finish.
-    pub fn run_until_signal(self, _close_lines: impl FnOnce()) -> anyhow::Result<()> {
-        loop {
-            thread::park();
-        }
+        self.shared.stats.clone()
     }
 
     /// Starts one thread, runtime and handler for each worker.
     pub fn start<H: Handler>(
         listener: TcpListener,
         count: NonZeroUsize,
-        _limits: Limits,
+        limits: Limits,
         mut new_handler: impl FnMut() -> H,
     ) -> anyhow::Result<Self> {
         const FAILED: &str =
             "cannot start a worker; lower --workers or raise the limits on threads and open files";
-        let mut server = Self { workers: Vec::new(), stats: Arc::default() };
+        BodyMemory::process().set_limits(limits.max_replay_size, limits.max_body_memory);
+        let (drain, emptied) = (Notify::new(), Notify::new());
+        let shared = Arc::new(Shared { limits, stats: Arc::default(), drain, emptied });
+        let mut server = Self { workers: Vec::new(), accepting: None, shared: shared.clone() };
         let mut lanes = Vec::new();
         for index in 0..count.get() {
             let runtime =
@@ -121,7 +134,8 @@ impl Server {
         }
         let first = lanes[0].0.clone();
         let _entered = first.enter();
-        first.spawn(accept(tokio::net::TcpListener::from_std(listener)?, lanes));
+        let listener = tokio::net::TcpListener::from_std(listener)?;
+        server.accepting = Some(first.spawn(accept::accept(listener, lanes, shared)));
         Ok(server)
     }
 }
@@ -133,34 +147,4 @@ impl Drop for Server {
             let _ = thread.join();
         }
     }
-}
-
-/// Deals connections to the workers in turn, since racing for them favours one worker.
-async fn accept<H: Handler>(listener: tokio::net::TcpListener, lanes: Vec<(Handle, Arc<H>)>) {
-    for (runtime, handler) in lanes.iter().cycle() {
-        match listener.accept().await.and_then(|(stream, _)| stream.into_std()) {
-            Ok(stream) => drop(runtime.spawn(converse(stream, handler.clone()))),
-            Err(_) => tokio::time::sleep(ACCEPT_PAUSE).await,
-        }
-    }
-}
-
-async fn converse<H: Handler>(stream: TcpStream, handler: Arc<H>) -> std::io::Result<()> {
-    stream.set_nodelay(true)?;
-    let mut stream = tokio::net::TcpStream::from_std(stream)?;
-    let ends_by_closing = AtomicBool::new(false);
-    let service = service_fn(|request: Request<Incoming>| {
-        ends_by_closing.store(request.version() == Version::HTTP_10, Ordering::Relaxed);
-        let handler = &*handler;
-        async move { Ok::<_, Infallible>(handler.handle(request).await) }
-    });
-    let result = http1::Builder::new()
-        .writev(false)
-        .serve_connection(TokioIo::new(&mut stream), service)
-        .await;
-    // To an HTTP/1.0 client a close is a clean end, so a cut body needs a reset.
-    if result.is_err() && ends_by_closing.load(Ordering::Relaxed) {
-        socket2::SockRef::from(&stream).set_linger(Some(Duration::ZERO))?;
-    }
-    Ok(())
 }

@@ -51,6 +51,8 @@ pub enum ErrorKind {
     TimedOut,
     /// The caller's own request body ended with an error.
     RequestBody,
+    /// This process has no file descriptor left to connect with.
+    OutOfDescriptors,
 }
 
 impl fmt::Display for ErrorKind {
@@ -62,6 +64,7 @@ impl fmt::Display for ErrorKind {
             Self::Broken => "the connection broke before a response came",
             Self::TimedOut => "no response came in time",
             Self::RequestBody => "the request body could not be read",
+            Self::OutOfDescriptors => "out of file descriptors; raise the limit on open files",
         })
     }
 }

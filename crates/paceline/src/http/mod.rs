@@ -26,8 +26,8 @@
 //! Nothing is retried once the response has been returned.
 //!
 //! A request body streams through and is kept for replay, up to 32 MiB a request and 256 MiB for
-//! the process. Past either bound it is still sent, but only once. A body of at most 16 KiB that
-//! comes in one piece is always kept, and does not count.
+//! the process ([`BodyMemory`]). Past either bound it is still sent, but only once. A body of at
+//! most 16 KiB that comes in one piece is always kept, and does not count.
 //!
 //! # Tokens
 //!
@@ -46,6 +46,7 @@ mod error;
 mod exchange;
 mod headers;
 mod layer;
+mod memory;
 mod meter;
 mod options;
 mod recording;
@@ -59,6 +60,7 @@ mod transport;
 pub use crate::throttle::Throttle;
 pub use error::{Error, ErrorKind, Outcome, Unrepeatable};
 pub use layer::{Pace, PaceLayer};
+pub use memory::{BodyMemory, HeldMemory};
 pub use options::RequestOptions;
 pub use paceline_http::Provider;
 pub use replay::RequestBody;

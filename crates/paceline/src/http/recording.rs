@@ -2,17 +2,12 @@
 
 use std::borrow::Cow;
 use std::collections::VecDeque;
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use bytes::Bytes;
 use http::HeaderMap;
 use http_body::Frame;
 
-/// The most bytes kept for one request: the largest request that the big model APIs accept.
-pub(super) const REQUEST_LIMIT: usize = 32 << 20;
-
-/// The most bytes kept for all requests of the process: eight of the largest.
-const PROCESS_LIMIT: usize = 8 * REQUEST_LIMIT;
+use super::BodyMemory;
 
 /// Charged for each frame's bookkeeping, so that a flood of tiny frames is bounded too.
 const FRAME_OVERHEAD: usize = 64;
@@ -21,14 +16,9 @@ const FRAME_OVERHEAD: usize = 64;
 /// alive. The first frame is exempt: most small bodies have no other.
 const COPY_BELOW: usize = 4096;
 
-/// The memory that recordings may still take.
-pub(super) struct Allowance(AtomicUsize);
-
-pub(super) static PROCESS_ALLOWANCE: Allowance = Allowance(AtomicUsize::new(PROCESS_LIMIT));
-
 /// Frames in order, and how far the current attempt has read them.
 pub(super) struct Recording {
-    allowance: &'static Allowance,
+    allowance: &'static BodyMemory,
     charged: usize,
     length: usize,
     chunks: VecDeque<Bytes>,
@@ -40,7 +30,7 @@ pub(super) struct Recording {
 }
 
 impl Recording {
-    pub(super) fn new(allowance: &'static Allowance) -> Self {
+    pub(super) fn new(allowance: &'static BodyMemory) -> Self {
         Self {
             allowance,
             charged: 0,
@@ -77,12 +67,8 @@ impl Recording {
 
     fn charge(&mut self, length: usize) -> bool {
         let price = length + FRAME_OVERHEAD;
-        let fits = self.length + length <= REQUEST_LIMIT
-            && self
-                .allowance
-                .0
-                .try_update(Relaxed, Relaxed, |free| free.checked_sub(price))
-                .is_ok();
+        let fits =
+            self.length + length <= self.allowance.per_request() && self.allowance.try_take(price);
         if fits {
             self.length += length;
             self.charged += price;
@@ -139,7 +125,7 @@ impl Recording {
     fn refund_if_empty(&mut self) {
         if self.charged > 0 && self.chunks.is_empty() {
             self.chunks = VecDeque::new();
-            self.allowance.0.fetch_add(std::mem::take(&mut self.charged), Relaxed);
+            self.allowance.give_back(std::mem::take(&mut self.charged));
         }
     }
 
@@ -172,7 +158,7 @@ mod tests {
 
     #[test]
     fn recordings_share_one_allowance_and_give_it_back() {
-        static ALLOWANCE: Allowance = Allowance(AtomicUsize::new(10_000));
+        static ALLOWANCE: BodyMemory = BodyMemory::new(10_000, 10_000);
         let (mut first, mut second) = (Recording::new(&ALLOWANCE), Recording::new(&ALLOWANCE));
         push_and_read(&mut first, 6000);
         push_and_read(&mut second, 3000);
@@ -180,15 +166,28 @@ mod tests {
 
         push_and_read(&mut second, 3000);
         assert!(first.is_whole() && !second.is_whole());
-        assert_eq!(ALLOWANCE.0.load(Relaxed), 4000 - FRAME_OVERHEAD);
+        assert_eq!(ALLOWANCE.used(), 6000 + FRAME_OVERHEAD);
 
         drop(first);
-        assert_eq!(ALLOWANCE.0.load(Relaxed), 10_000);
+        assert_eq!(ALLOWANCE.used(), 0);
+    }
+
+    #[test]
+    fn bytes_read_ahead_and_bytes_kept_for_replay_have_one_bound() {
+        static MEMORY: BodyMemory = BodyMemory::new(10_000, 10_000);
+        let held = MEMORY.hold(8000);
+        assert!(!MEMORY.may_read_ahead(0));
+        let mut recording = Recording::new(&MEMORY);
+        push_and_read(&mut recording, 3000);
+        assert!(!recording.is_whole());
+
+        drop(held);
+        assert!(MEMORY.may_read_ahead(0) && MEMORY.used() == 0);
     }
 
     #[test]
     fn empty_frames_are_bounded_too() {
-        static ALLOWANCE: Allowance = Allowance(AtomicUsize::new(10 * FRAME_OVERHEAD));
+        static ALLOWANCE: BodyMemory = BodyMemory::new(1, 10 * FRAME_OVERHEAD);
         let mut recording = Recording::new(&ALLOWANCE);
         (0..11).for_each(|_| push_and_read(&mut recording, 0));
         assert!(!recording.is_whole() && recording.chunks.is_empty());

@@ -13,9 +13,9 @@ use std::{fmt, mem};
 use bytes::Bytes;
 use http_body::{Body, Frame, SizeHint};
 
-use super::BoxError;
-use super::recording::{PROCESS_ALLOWANCE, REQUEST_LIMIT, Recording};
+use super::recording::Recording;
 use super::spare::{self, Spares};
+use super::{BodyMemory, BoxError};
 
 /// A body up to this size that comes in one piece is kept as it is, outside the process's
 /// allowance: it is no more than the buffers of the connection that sends it.
@@ -101,7 +101,7 @@ impl<B: Body<Data = Bytes, Error: Into<BoxError>> + Unpin> Shared<B> {
                 if frame.is_trailers() || self.source.is_end_stream() {
                     self.state = Source::Ended;
                 }
-                if self.size.lower() > REQUEST_LIMIT as u64 {
+                if self.size.lower() > BodyMemory::process().per_request() as u64 {
                     self.recording.stop_keeping();
                 }
                 self.recording.push(frame);
@@ -148,7 +148,7 @@ impl<B: Body<Data = Bytes, Error: Into<BoxError>> + Unpin> Replay<B> {
             source,
             poll_source: Shared::poll_source,
             state: Source::Open,
-            recording: Recording::new(&PROCESS_ALLOWANCE),
+            recording: Recording::new(BodyMemory::process()),
             turn: 0,
             was_polled: false,
             is_held: false,
@@ -199,6 +199,16 @@ impl<B: Body<Data = Bytes, Error: Into<BoxError>> + Unpin> Replay<B> {
                 shared.recording.is_whole() && !matches!(shared.state, Source::Failed(_));
             shared.is_held
         })
+    }
+
+    /// Records the body before the first attempt, as far as the bounds allow.
+    pub(super) fn read_ahead(&mut self) -> impl Future<Output = ()> {
+        if let Self::Unsent(source) = self
+            && let Some(source) = source.take()
+        {
+            *self = Self::begin(source);
+        }
+        self.record_rest()
     }
 
     /// Records what no attempt has read yet, as far as the bounds allow.
@@ -255,6 +265,17 @@ impl<B> Replay<B> {
             }
             Some(_) => look(None),
         }
+    }
+
+    /// Shows what [`Self::read_ahead`] got, and the body's whole length if that is known.
+    pub(super) fn inspect_start<T>(&self, look: impl FnOnce(&[u8], Option<u64>) -> T) -> T {
+        let Some(shared) = self.lock() else {
+            return self
+                .inspect(|all| look(all.unwrap_or_default(), all.map(|all| all.len() as u64)));
+        };
+        let start = shared.recording.data();
+        let has_ended = matches!(shared.state, Source::Ended);
+        look(&start, if has_ended { Some(start.len() as u64) } else { shared.size.exact() })
     }
 
     /// The error that the caller's own body ended with.

@@ -17,7 +17,7 @@ use super::client::{Answer, Client, Peeked, Target};
 use super::exchange::Exchange;
 use super::headers::KeptHeaders;
 use super::meter::Meter;
-use super::recording::REQUEST_LIMIT;
+use super::memory::REQUEST_LIMIT;
 use super::replay::Replay;
 use super::{BoxError, Error, ErrorKind, Provider, RequestOptions, ResponseBody, transport};
 use crate::Line;

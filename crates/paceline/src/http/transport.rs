@@ -28,6 +28,9 @@ pub(super) fn sort(error: Cause<'_>, has_host: bool, upload_began: bool) -> (Err
         } else if cause.is::<ClientError>() && cause.source().is_none() && !has_host {
             // The client had nowhere to connect to, which no server is to blame for.
             return (ErrorKind::Connect, Verdict::new(Class::Permanent).never_ran());
+        } else if sorted.0 == ErrorKind::Connect && is_out_of_descriptors(cause) {
+            // The fault is this process's, and must not count against the server.
+            return (ErrorKind::OutOfDescriptors, Verdict::new(Class::Permanent).never_ran());
         } else if is_failed_connect(cause) {
             // The walk goes on, since a certificate may be why.
             sorted = (ErrorKind::Connect, Verdict::new(Class::Unreachable).never_ran());
@@ -70,6 +73,12 @@ fn is_bad_certificate(cause: Cause<'_>) -> bool {
                 )
         )
     )
+}
+
+fn is_out_of_descriptors(cause: Cause<'_>) -> bool {
+    /// `WSAEMFILE`; or `ENFILE` and `EMFILE`, which every Unix numbers alike.
+    const CODES: &[i32] = if cfg!(windows) { &[10024] } else { &[23, 24] };
+    cause.downcast_ref().and_then(io::Error::raw_os_error).is_some_and(|code| CODES.contains(&code))
 }
 
 fn is_failed_connect(cause: Cause<'_>) -> bool {
