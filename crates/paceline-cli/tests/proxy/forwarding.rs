@@ -4,6 +4,7 @@ use http::Request;
 use http_body_util::BodyExt;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
+use crate::by_hand::STREAM_START;
 use crate::support::*;
 
 #[tokio::test]
@@ -141,8 +142,6 @@ async fn a_foreign_host_or_origin_is_refused_unless_allowed() {
     assert_eq!(api.seen().len(), 4);
 }
 
-const STREAM_START: &[u8] = b"HTTP/1.1 200 OK\r\ncontent-type: text/event-stream\r\ntransfer-encoding: chunked\r\n\r\n9\r\ndata: 1\n\n\r\n";
-
 #[tokio::test]
 async fn each_event_is_forwarded_before_the_next_exists() {
     let (listener, address) = listen().await;
@@ -150,7 +149,7 @@ async fn each_event_is_forwarded_before_the_next_exists() {
     let mut client = proxy.write("GET / HTTP/1.1\r\nhost: localhost\r\n\r\n").await;
     let (mut upstream, _) = soon(listener.accept()).await.unwrap();
     read_until(&mut upstream, "\r\n\r\n").await;
-    upstream.write_all(STREAM_START).await.unwrap();
+    upstream.write_all(STREAM_START.as_bytes()).await.unwrap();
     read_until(&mut client, "data: 1\n\n").await;
     upstream.write_all(b"9\r\ndata: 2\n\n\r\n").await.unwrap();
     read_until(&mut client, "data: 2\n\n").await;
@@ -164,7 +163,7 @@ async fn a_cut_stream_is_an_error_after_its_status_and_never_a_clean_end() {
     tokio::spawn(async move {
         while let Ok((mut upstream, _)) = listener.accept().await {
             read_until(&mut upstream, "\r\n\r\n").await;
-            upstream.write_all(STREAM_START).await.unwrap();
+            upstream.write_all(STREAM_START.as_bytes()).await.unwrap();
         }
     });
     let proxy = Proxy::start(&format!("http://{address}"), &[]).await;

@@ -1,15 +1,21 @@
 //! The real binary, over real loopback sockets.
 
 mod admin;
+mod by_hand;
 mod config;
+mod faults;
 mod flags;
 mod forwarding;
+mod limits;
 mod providers;
 mod operated;
 mod priority;
 mod retries;
 #[cfg(unix)]
 mod run;
+#[cfg(unix)]
+mod shutdown;
+mod streams;
 mod support;
 mod tls;
 mod tokens;

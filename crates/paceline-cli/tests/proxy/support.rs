@@ -134,7 +134,7 @@ pub async fn finish(command: &mut Command) -> (Option<i32>, String, String) {
 
 pub struct Proxy {
     pub address: SocketAddr,
-    _child: Child,
+    child: Child,
 }
 
 impl Proxy {
@@ -145,11 +145,24 @@ impl Proxy {
     pub async fn start_with(upstream: &str, flags: &[&str], env: &[(&str, &str)]) -> Self {
         let mut command = paceline();
         command.args(["proxy", "--upstream", upstream, "--listen", "127.0.0.1:0"]).args(flags);
-        let mut child = command.envs(env.iter().copied()).spawn().unwrap();
+        Self::spawn(command.envs(env.iter().copied())).await
+    }
+
+    pub async fn spawn(command: &mut Command) -> Self {
+        let mut child = command.spawn().unwrap();
         let mut line = String::new();
         soon(BufReader::new(child.stderr.as_mut().unwrap()).read_line(&mut line)).await.unwrap();
         let address = line.split(' ').find_map(|word| word.strip_prefix("http://")?.parse().ok());
-        Self { address: address.expect(&line), _child: child }
+        Self { address: address.expect(&line), child }
+    }
+
+    #[cfg(unix)]
+    pub fn pid(&self) -> rustix::process::Pid {
+        rustix::process::Pid::from_raw(self.child.id().unwrap().try_into().unwrap()).unwrap()
+    }
+
+    pub async fn exit_code(&mut self) -> Option<i32> {
+        soon(self.child.wait()).await.unwrap().code()
     }
 
     pub async fn get(&self, target: &str) -> Response<String> {

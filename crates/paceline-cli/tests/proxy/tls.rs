@@ -14,7 +14,12 @@ use tokio_rustls::TlsAcceptor;
 use crate::support::*;
 
 /// An HTTPS API, and a file that trusts it.
-async fn secure_api(steps: &[Step], protocol: &str) -> (Api, NamedTempFile) {
+pub async fn secure_api(steps: &[Step], protocol: &str) -> (Api, NamedTempFile) {
+    let (tls, roots) = acceptor(&[protocol]);
+    (Api::start_with(steps, Some(tls)).await, roots)
+}
+
+pub fn acceptor(protocols: &[&str]) -> (TlsAcceptor, NamedTempFile) {
     let identity =
         rcgen::generate_simple_self_signed(["127.0.0.1".into(), "api.test".into()]).unwrap();
     let roots = NamedTempFile::new().unwrap();
@@ -27,11 +32,11 @@ async fn secure_api(steps: &[Step], protocol: &str) -> (Api, NamedTempFile) {
         .with_no_client_auth()
         .with_single_cert(vec![identity.cert.der().clone()], key)
         .unwrap();
-    config.alpn_protocols = vec![protocol.into()];
-    (Api::start_with(steps, Some(TlsAcceptor::from(Arc::new(config)))).await, roots)
+    config.alpn_protocols = protocols.iter().map(|name| name.as_bytes().into()).collect();
+    (TlsAcceptor::from(Arc::new(config)), roots)
 }
 
-fn trusting(roots: &NamedTempFile) -> (&'static str, &str) {
+pub fn trusting(roots: &NamedTempFile) -> (&'static str, &str) {
     ("SSL_CERT_FILE", roots.path().to_str().unwrap())
 }
 

@@ -1,9 +1,10 @@
 //! The real `openai` and `anthropic` packages, at their defaults, under the real `paceline run`.
 //!
 //! `.ci/run` runs these. By hand:
-//! `PACELINE_TEST_PYTHON=$(bench/venv)/python cargo test --test sdk -- --ignored`
+//! `PACELINE_TEST_PYTHON=$(bench/venv)/python cargo test --test sdk -- --ignored --skip node`
 
 mod mock;
+mod others;
 mod replies;
 
 use std::process::Stdio;
@@ -28,14 +29,23 @@ async fn run_job(
     threads: usize,
     script: impl FnMut(&[Seen]) -> Reply + Send + 'static,
 ) -> (Value, Vec<Seen>) {
-    let python = std::env::var_os("PACELINE_TEST_PYTHON")
+    let python = std::env::var("PACELINE_TEST_PYTHON")
         .expect("set PACELINE_TEST_PYTHON to a Python with bench/requirements.txt installed");
+    let path = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/sdk/calls.py");
+    let (output, seen) =
+        run_program(&[&python, path, kind, &calls.to_string(), &threads.to_string()], script).await;
+    (serde_json::from_str(&output).unwrap(), seen)
+}
+
+/// Runs a program under `paceline run`. Returns its output, and the requests that the API saw.
+async fn run_program(
+    command: &[&str],
+    script: impl FnMut(&[Seen]) -> Reply + Send + 'static,
+) -> (String, Vec<Seen>) {
     let api = Mock::start(script).await;
     let job = Command::new(env!("CARGO_BIN_EXE_paceline"))
         .args(["run", "--"])
-        .arg(python)
-        .arg(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/sdk/calls.py"))
-        .args([kind, &calls.to_string(), &threads.to_string()])
+        .args(command)
         // Keeps the developer's own keys and proxies out.
         .env_clear()
         .envs(std::env::vars_os().filter(|(name, _)| name == "PATH" || name == "LD_LIBRARY_PATH"))
@@ -43,6 +53,8 @@ async fn run_job(
         .env("OPENAI_API_KEY", "dummy")
         .env("ANTHROPIC_BASE_URL", format!("{}/anthropic", api.origin))
         .env("ANTHROPIC_API_KEY", "dummy")
+        .env("GOOGLE_GEMINI_BASE_URL", format!("{}/gemini/", api.origin))
+        .env("GEMINI_API_KEY", "dummy")
         .env("RELEASE_URL", format!("{}{RELEASE_PATH}", api.origin))
         .stdin(Stdio::null())
         .kill_on_drop(true)
@@ -53,7 +65,7 @@ async fn run_job(
 
     let seen = api.seen();
     assert!(seen.iter().all(|request| request.sdk_retries == 0), "the SDK retried: {seen:?}");
-    (serde_json::from_slice(&output.stdout).unwrap(), seen)
+    (String::from_utf8(output.stdout).unwrap(), seen)
 }
 
 fn count(seen: &[Seen], status: u16) -> usize {
@@ -175,4 +187,21 @@ async fn a_stored_response_that_got_a_500_is_repeated_by_no_one() {
         assert_eq!(seen.len(), 1, "{kind}");
         assert_eq!(seen[0].path, "/v1/responses");
     }
+}
+
+#[tokio::test]
+#[ignore = "needs the Python SDKs"]
+async fn geminis_sdk_finds_the_proxy_and_its_refusal_is_retried() {
+    let (endings, seen) = run_job("gemini.chat", 1, 1, |seen| match seen {
+        [] => Reply::Json(429, json!({ "error": { "code": 429, "status": "RESOURCE_EXHAUSTED" } })),
+        _ => Reply::Json(
+            200,
+            json!({ "candidates": [{ "content": { "parts": [{ "text": "pong" }] } }] }),
+        ),
+    })
+    .await;
+
+    assert_eq!(endings, json!({ "pong": 1 }));
+    assert_eq!(seen.len(), 2);
+    assert_eq!(seen[1].path, "/gemini/v1beta/models/test:generateContent");
 }

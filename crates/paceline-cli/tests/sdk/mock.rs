@@ -89,8 +89,8 @@ impl Mock {
                 (200, "text/event-stream", Either::Right(self.stream(start, end)))
             }
         };
-        let sdk_retries = head.headers["x-stainless-retry-count"].to_str().unwrap();
-        let sdk_retries = sdk_retries.parse().unwrap();
+        let sdk_retries = head.headers.get("x-stainless-retry-count");
+        let sdk_retries = sdk_retries.map_or(0, |count| count.to_str().unwrap().parse().unwrap());
         seen.push(Seen { path: head.uri.path().to_owned(), sdk_retries, status });
         Response::builder().status(status).header("content-type", content_type).body(body)
     }
