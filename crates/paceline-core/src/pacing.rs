@@ -58,6 +58,12 @@ impl Pacing {
             && self.slots.limit().is_none()
     }
 
+    /// Whether calls carry costs. Each must then be seen, or a learned pace would weigh them by
+    /// the first few alone.
+    pub fn weighs_calls(&self) -> bool {
+        self.usual_cost.is_above_one()
+    }
+
     /// The most attempts that the server takes at once, if that is how it limits.
     pub fn slots(&self) -> Option<u64> {
         self.slots.limit()

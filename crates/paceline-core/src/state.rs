@@ -120,6 +120,7 @@ impl State {
             && self.cost_ceiling.is_none()
             && self.breaker.is_healthy()
             && self.concurrency.is_healthy()
+            && !self.lanes.home.pacing.weighs_calls()
             && self.lanes.home.is_healthy();
         self.lanes.sole_key().filter(|_| is_healthy)
     }

@@ -20,6 +20,10 @@ pub(super) struct MeanCost {
 }
 
 impl MeanCost {
+    pub fn is_above_one(self) -> bool {
+        self.mean > 1.0
+    }
+
     pub fn add(&mut self, cost: u64) {
         self.calls = (self.calls + 1).min(MEAN_OVER_CALLS);
         self.mean += (cost as f64 - self.mean) / f64::from(self.calls);

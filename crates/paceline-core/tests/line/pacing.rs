@@ -147,3 +147,12 @@ fn costs_that_differ_fortyfold_waste_little_whatever_the_quota_counts() {
         );
     }
 }
+
+#[test]
+fn calls_with_costs_are_all_seen_so_that_a_cheap_opening_does_not_set_their_scale() {
+    for (cost, is_lock_free) in [(1, true), (100, false)] {
+        let mut sim = Sim::new(&[], always(Success));
+        sim.call(options(|options| options.cost = cost));
+        assert_eq!(sim.is_lock_free(), is_lock_free, "{cost}");
+    }
+}
