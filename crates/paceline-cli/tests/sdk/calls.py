@@ -64,6 +64,17 @@ def anthropic_calls() -> dict[str, Call]:
     return {call.__name__: call for call in (chat, stream)}
 
 
+def gemini_calls() -> dict[str, Call]:
+    from google import genai
+
+    client = genai.Client()
+
+    def chat() -> str:
+        return client.models.generate_content(model="test", contents="ping").text or ""
+
+    return {"chat": chat}
+
+
 def ending(call: Call) -> str:
     try:
         return call()
@@ -76,7 +87,9 @@ def ending(call: Call) -> str:
 def main() -> None:
     kind, calls, threads = sys.argv[1:]
     sdk, name = kind.split(".")
-    call = {"openai": openai_calls, "anthropic": anthropic_calls}[sdk]()[name]
+    call = {"openai": openai_calls, "anthropic": anthropic_calls, "gemini": gemini_calls}[sdk]()[
+        name
+    ]
     with ThreadPoolExecutor(int(threads)) as pool:
         print(json.dumps(Counter(pool.map(ending, [call] * int(calls)))))
 

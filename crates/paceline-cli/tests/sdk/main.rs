@@ -203,5 +203,5 @@ async fn geminis_sdk_finds_the_proxy_and_its_refusal_is_retried() {
 
     assert_eq!(endings, json!({ "pong": 1 }));
     assert_eq!(seen.len(), 2);
-    assert_eq!(seen[1].path, "/gemini/v1beta/models/test:generateContent");
+    assert_eq!(seen[1].path, "/gemini/v1/models/test:generateContent");
 }

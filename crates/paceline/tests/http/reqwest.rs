@@ -208,3 +208,23 @@ async fn later_middleware_runs_again_for_each_attempt() {
         mock.seen().iter().map(|sent| sent.headers()["signature"].clone()).collect();
     assert_eq!(signed, ["1", "2"]);
 }
+
+#[tokio::test]
+async fn tokens_are_estimated_and_settled_for_a_body_in_memory_or_a_stream() {
+    const CALL: &str = r#"{"model":"m","max_tokens":600}"#;
+    const USAGE: &str = r#"{"usage":{"total_tokens":900}}"#;
+    for body in [Body::from(CALL), stream(CALL)] {
+        let mut settings = paceline::Settings::default();
+        settings.set("cost_rate", "1400/100h").unwrap();
+        settings.set("max_wait", "10ms").unwrap();
+        let pace = PaceMiddleware::new(Line::new(settings).unwrap()).provider(Provider::OpenAi);
+        let (client, mock) = (builder(pace).build(), Mock::start([reply(200, &[], USAGE)]).await);
+        let url = format!("{}/v1/chat/completions", mock.url);
+        let response = client.post(&url).body(body).send().await.unwrap();
+        assert_eq!(response.text().await.unwrap(), USAGE);
+        assert_eq!(mock.seen()[0].body(), CALL);
+
+        let error = client.post(&url).body(CALL).send().await.unwrap_err();
+        assert_eq!(Error::from_middleware(&error).unwrap().kind(), ErrorKind::Refused);
+    }
+}
