@@ -7,26 +7,22 @@ use std::task::{Context, Poll};
 use std::time::Duration;
 
 use http::header::PROXY_AUTHORIZATION;
-use http::uri::Scheme;
+use http::uri::{Authority, Scheme};
 use http::{HeaderMap, HeaderValue, Uri};
-use hyper::body::Body;
-use hyper::rt::{Read, ReadBufCursor, Write};
 use hyper_rustls::{HttpsConnector, HttpsConnectorBuilder, MaybeHttpsStream};
+use hyper_util::client::legacy::connect::HttpConnector;
 use hyper_util::client::legacy::connect::proxy::Tunnel;
-use hyper_util::client::legacy::connect::{Connected, Connection, HttpConnector};
 use hyper_util::client::proxy::matcher::Matcher;
-use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
+use hyper_util::rt::TokioIo;
 use rustls::{ClientConfig, RootCertStore};
 use tokio::net::TcpStream;
 use tower::{Service, ServiceExt};
 
-use super::{Upstream, is_loopback};
+use super::{Client, Upstream, Wire, is_loopback};
 use crate::serve::BoxError;
 
 /// For lookup, TCP, tunnel and TLS together. Leaves room for three lost SYNs.
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
-/// Under the minute after which load balancers commonly drop an idle connection.
-const IDLE_TIMEOUT: Duration = Duration::from_secs(30);
 /// Keeps a NAT from forgetting a connection that is silent while a model thinks.
 const TCP_KEEPALIVE: Duration = Duration::from_secs(30);
 
@@ -40,12 +36,25 @@ static ROOTS: LazyLock<Arc<RootCertStore>> = LazyLock::new(|| {
     Arc::new(roots)
 });
 
-pub type Client<B> = hyper_util::client::legacy::Client<Connector, B>;
-type Connecting<T> = Pin<Box<dyn Future<Output = Result<T, BoxError>> + Send>>;
+/// The connection beneath the upstream's own TLS, which has TLS too if it leads to an HTTPS proxy.
+type Link = MaybeHttpsStream<TokioIo<TcpStream>>;
+pub(super) type Stream = Wire<Box<MaybeHttpsStream<Link>>>;
+
+/// What to offer a TLS upstream.
+#[derive(Clone, Copy)]
+pub(super) enum Protocols {
+    Any,
+    /// For upgrades, which HTTP/2 does not have.
+    Http1,
+}
 
 #[derive(Clone)]
 pub struct Connector {
-    secure: HttpsConnector<Route>,
+    origin: Uri,
+    host: HeaderValue,
+    any: HttpsConnector<Route>,
+    http1: HttpsConnector<Route>,
+    needs_absolute_targets: bool,
     obstacle: Option<&'static str>,
     /// Set when each request, rather than a tunnel, must carry the proxy's credentials.
     proxy_authorization: Option<HeaderValue>,
@@ -101,7 +110,11 @@ impl Connector {
             }
         };
         Ok(Self {
-            secure: tls().enable_http2().wrap_connector(route),
+            host: origin.authority().map_or("", Authority::as_str).try_into()?,
+            origin,
+            needs_absolute_targets: matches!(route, Route::Forward(..)),
+            http1: tls().wrap_connector(route.clone()),
+            any: tls().enable_http2().wrap_connector(route),
             obstacle,
             proxy_authorization,
         })
@@ -113,11 +126,8 @@ impl Connector {
     }
 
     /// A client with a connection pool of its own.
-    pub fn client<B: Body<Data: Send> + Send>(&self) -> Client<B> {
-        hyper_util::client::legacy::Client::builder(TokioExecutor::new())
-            .pool_timer(TokioTimer::new())
-            .pool_idle_timeout(IDLE_TIMEOUT)
-            .build(self.clone())
+    pub fn client<B>(&self) -> Client<B> {
+        Client::new(self.clone())
     }
 
     pub fn authorize(&self, headers: &mut HeaderMap) {
@@ -125,20 +135,32 @@ impl Connector {
             headers.insert(PROXY_AUTHORIZATION, credentials.clone());
         }
     }
-}
 
-impl Service<Uri> for Connector {
-    type Response = MaybeHttpsStream<Link>;
-    type Error = BoxError;
-    type Future = Connecting<Self::Response>;
-
-    fn poll_ready(&mut self, _: &mut Context<'_>) -> Poll<Result<(), BoxError>> {
-        Poll::Ready(Ok(()))
+    pub(super) fn origin(&self) -> &Uri {
+        &self.origin
     }
 
-    fn call(&mut self, origin: Uri) -> Self::Future {
-        let connecting = tokio::time::timeout(CONNECT_TIMEOUT, self.secure.clone().oneshot(origin));
-        Box::pin(async { connecting.await.map_err(io::Error::from)? })
+    pub(super) fn host(&self) -> &HeaderValue {
+        &self.host
+    }
+
+    /// Whether the far end of a connection is a proxy, which must be told each request's origin.
+    pub(super) fn needs_absolute_targets(&self) -> bool {
+        self.needs_absolute_targets
+    }
+
+    /// Opens a connection, and says whether the upstream chose HTTP/2.
+    pub(super) async fn connect(&self, protocols: Protocols) -> Result<(Stream, bool), BoxError> {
+        let connector = match protocols {
+            Protocols::Any => &self.any,
+            Protocols::Http1 => &self.http1,
+        };
+        let connecting = connector.clone().oneshot(self.origin.clone());
+        let stream =
+            tokio::time::timeout(CONNECT_TIMEOUT, connecting).await.map_err(io::Error::from)??;
+        let is_http2 = matches!(&stream, MaybeHttpsStream::Https(tls)
+            if tls.inner().get_ref().1.alpn_protocol() == Some(b"h2"));
+        Ok((Wire(Box::new(stream)), is_http2))
     }
 }
 
@@ -155,7 +177,7 @@ enum Route {
 impl Service<Uri> for Route {
     type Response = Link;
     type Error = BoxError;
-    type Future = Connecting<Link>;
+    type Future = Pin<Box<dyn Future<Output = Result<Link, BoxError>> + Send>>;
 
     fn poll_ready(&mut self, _: &mut Context<'_>) -> Poll<Result<(), BoxError>> {
         Poll::Ready(Ok(()))
@@ -164,54 +186,12 @@ impl Service<Uri> for Route {
     fn call(&mut self, origin: Uri) -> Self::Future {
         let route = self.clone();
         Box::pin(async {
-            let forwards = matches!(route, Self::Forward(..));
-            let stream = match route {
+            Ok(match route {
                 Self::Direct(tcp) => MaybeHttpsStream::Http(tcp.oneshot(origin).await?),
                 Self::Tunnel(tunnel) => tunnel.oneshot(origin).await?,
                 Self::Forward(connector, proxy) => connector.oneshot(proxy).await?,
                 Self::Socks => return Err(NO_SOCKS.into()),
-            };
-            Ok(Link { stream, forwards })
+            })
         })
-    }
-}
-
-/// A stream that tells hyper whether its far end is a proxy, which needs absolute targets.
-pub struct Link {
-    stream: MaybeHttpsStream<TokioIo<TcpStream>>,
-    forwards: bool,
-}
-
-impl Connection for Link {
-    fn connected(&self) -> Connected {
-        Connected::new().proxy(self.forwards)
-    }
-}
-
-impl Read for Link {
-    fn poll_read(
-        mut self: Pin<&mut Self>,
-        cx: &mut Context<'_>,
-        buf: ReadBufCursor<'_>,
-    ) -> Poll<io::Result<()>> {
-        Pin::new(&mut self.stream).poll_read(cx, buf)
-    }
-}
-
-impl Write for Link {
-    fn poll_write(
-        mut self: Pin<&mut Self>,
-        cx: &mut Context<'_>,
-        buf: &[u8],
-    ) -> Poll<io::Result<usize>> {
-        Pin::new(&mut self.stream).poll_write(cx, buf)
-    }
-
-    fn poll_flush(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
-        Pin::new(&mut self.stream).poll_flush(cx)
-    }
-
-    fn poll_shutdown(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
-        Pin::new(&mut self.stream).poll_shutdown(cx)
     }
 }

@@ -1,0 +1,143 @@
+use http_body_util::{BodyExt, Empty};
+use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
+use tokio::net::{TcpListener, TcpStream};
+use tokio::task::JoinHandle;
+use tower::ServiceExt;
+
+use super::*;
+use crate::forward::Upstream;
+
+const OK: &str = "HTTP/1.1 200 OK\r\ncontent-length: 2\r\n\r\nok";
+
+type Peer = BufReader<TcpStream>;
+type Call = JoinHandle<Result<Response<Incoming>, BoxError>>;
+
+/// A client, and the listener that stands for its upstream.
+struct Rig {
+    client: Client<Empty<Bytes>>,
+    listener: TcpListener,
+}
+
+impl Rig {
+    async fn new() -> Self {
+        let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let upstream = Upstream::parse(&format!("http://{}", listener.local_addr().unwrap()));
+        Self { client: Connector::new(&upstream.unwrap()).unwrap().client(), listener }
+    }
+
+    fn call(&self) -> Call {
+        let url = format!("{}path?q", self.client.0.connector.origin());
+        tokio::spawn(self.client.clone().oneshot(Request::post(url).body(Empty::new()).unwrap()))
+    }
+
+    async fn accept(&self) -> Peer {
+        BufReader::new(soon(self.listener.accept()).await.unwrap().0)
+    }
+
+    /// Makes one call on a new connection, and returns that connection's far end.
+    async fn open(&self) -> Peer {
+        let call = self.call();
+        let mut peer = self.accept().await;
+        answer(&mut peer, call).await;
+        peer
+    }
+}
+
+async fn soon<T>(future: impl Future<Output = T>) -> T {
+    tokio::time::timeout(Duration::from_secs(20), future).await.expect("timed out")
+}
+
+async fn read_head(peer: &mut Peer) {
+    let mut head = String::new();
+    while !head.ends_with("\r\n\r\n") {
+        assert_ne!(soon(peer.read_line(&mut head)).await.unwrap(), 0);
+    }
+    assert!(head.starts_with("POST /path?q HTTP/1.1\r\nhost: 127.0.0.1:"), "{head}");
+}
+
+async fn answer(peer: &mut Peer, call: Call) {
+    read_head(peer).await;
+    peer.write_all(OK.as_bytes()).await.unwrap();
+    let body = soon(call).await.unwrap().unwrap().into_body();
+    assert_eq!(body.collect().await.unwrap().to_bytes(), "ok");
+}
+
+async fn assert_closed(peer: &mut Peer) {
+    assert_eq!(soon(peer.read(&mut [0])).await.unwrap(), 0);
+}
+
+#[tokio::test]
+async fn calls_in_turn_share_one_connection() {
+    let rig = Rig::new().await;
+    let mut peer = rig.open().await;
+    for _ in 0..3 {
+        answer(&mut peer, rig.call()).await;
+    }
+}
+
+#[tokio::test]
+async fn an_idle_connection_that_the_upstream_closed_is_not_used() {
+    let rig = Rig::new().await;
+    let mut peer = rig.open().await;
+    peer.shutdown().await.unwrap();
+    assert_closed(&mut peer).await;
+    rig.open().await;
+}
+
+#[tokio::test]
+async fn a_connection_is_not_shared_until_its_response_has_ended() {
+    let rig = Rig::new().await;
+    let call = rig.call();
+    let mut peer = rig.accept().await;
+    read_head(&mut peer).await;
+    peer.write_all(OK.strip_suffix('k').unwrap().as_bytes()).await.unwrap();
+    let unfinished = soon(call).await.unwrap().unwrap();
+    rig.open().await;
+    drop(unfinished);
+    assert_closed(&mut peer).await;
+}
+
+#[tokio::test]
+async fn a_request_that_was_written_is_neither_resent_nor_called_unsent() {
+    let rig = Rig::new().await;
+    let mut peer = rig.open().await;
+    let call = rig.call();
+    read_head(&mut peer).await;
+    drop(peer);
+    let error = soon(call).await.unwrap().unwrap_err();
+    assert!(error.downcast_ref().is_some_and(hyper::Error::is_incomplete_message), "{error}");
+}
+
+#[tokio::test]
+async fn a_dropped_call_closes_its_connection() {
+    let rig = Rig::new().await;
+    let mut peer = rig.open().await;
+    let call = rig.call();
+    read_head(&mut peer).await;
+    call.abort();
+    assert_closed(&mut peer).await;
+}
+
+#[tokio::test]
+async fn a_connection_is_closed_once_it_has_been_idle_too_long() {
+    let rig = Rig::new().await;
+    let mut peer = rig.open().await;
+    let sweep = |times| (0..times).for_each(|_| lock(&rig.client.0.free).sweep());
+    for _ in 0..3 {
+        sweep(MAX_IDLE_SWEEPS / 2);
+        answer(&mut peer, rig.call()).await;
+    }
+    sweep(MAX_IDLE_SWEEPS);
+    assert_closed(&mut peer).await;
+}
+
+#[tokio::test]
+async fn idle_connections_are_bounded() {
+    let mut free = Free::<Empty<Bytes>> { http1: VecDeque::new(), http2: None, sweeps: 0 };
+    for _ in 0..=MAX_IDLE {
+        let stream = hyper_util::rt::TokioIo::new(tokio::io::empty());
+        let (sender, _) = http1::handshake(stream).await.unwrap();
+        free.put(Exclusive { sender, busy: Arc::default() });
+    }
+    assert_eq!(free.http1.len(), MAX_IDLE);
+}
