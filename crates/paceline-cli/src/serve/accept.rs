@@ -1,7 +1,9 @@
 //! Takes connections, and turns away those that there is no room for.
 
+use std::future::poll_fn;
 use std::io;
 use std::sync::Arc;
+use std::task::Poll;
 use std::time::Duration;
 
 use http::StatusCode;
@@ -9,7 +11,7 @@ use socket2::SockRef;
 use tokio::net::TcpListener;
 use tokio::runtime::Handle;
 use tokio::sync::Semaphore;
-use tokio::time::{sleep, timeout};
+use tokio::time::sleep;
 
 use super::connection::{LINGER, converse, refuse};
 use super::limits::Limit;
@@ -50,8 +52,10 @@ pub(super) async fn accept<H: Handler>(
                 });
             }
             Err(error) if is_out_of_descriptors(&error) && spare.take().is_some() => {
-                // Linux reports the lack even when nobody is waiting.
-                if let Ok(Ok((stream, _))) = timeout(Duration::ZERO, listener.accept()).await {
+                // Linux reports the lack even when nobody is waiting, and to wait for somebody would
+                // let another task take the descriptor.
+                let waiting = poll_fn(|cx| Poll::Ready(listener.poll_accept(cx))).await;
+                if let Poll::Ready(Ok((stream, _))) = waiting {
                     let problem = no_room(&shared, Limit::Descriptors, OUT_OF_DESCRIPTORS);
                     refuse(stream, problem, PAUSE).await;
                 }

@@ -131,15 +131,23 @@ async fn the_last_refusal_keeps_its_status_body_and_hint() {
 }
 
 #[tokio::test]
-async fn an_error_is_retried_only_as_a_streams_first_event() {
+async fn a_streams_error_is_retried_only_while_nothing_has_reached_the_caller() {
     const EVENTS: &[(&str, &str)] = &[("content-type", "text/event-stream")];
-    const LATE: &str = "event: content_block_delta\ndata: {\"type\":\"content_block_delta\"}\n\nevent: error\ndata: {\"type\":\"error\",\"error\":{\"type\":\"overloaded_error\"}}\n\n";
-    let first = LATE.split_once("\n\n").unwrap().1;
-    let steps = [Step::Reply(200, EVENTS, first), Step::Reply(200, EVENTS, LATE), OK];
+    const OVERLOAD: &str =
+        "event: error\ndata: {\"type\":\"error\",\"error\":{\"type\":\"overloaded_error\"}}\n\n";
+    let steps = [Step::Reply(200, EVENTS, OVERLOAD), OK];
     for (api, proxy) in over_each_protocol(&steps, &["--provider", "anthropic"]).await {
         let response = proxy.send(Request::post("/v1/messages"), r#"{"stream":true}"#).await;
-        assert_eq!((response.body().as_str(), api.seen().len()), (LATE, 2));
+        assert_eq!((response.body().as_str(), api.seen().len()), ("ok", 2));
     }
+
+    let (proxy, listener) = by_hand("provider = \"anthropic\"").await;
+    let mut client = proxy.write(GET).await;
+    let (mut upstream, _) = next_request(&listener).await;
+    say(&mut upstream, STREAM_START).await;
+    read_until(&mut client, "data: 1\n\n").await;
+    say(&mut upstream, &format!("{:x}\r\n{OVERLOAD}\r\n0\r\n\r\n", OVERLOAD.len())).await;
+    assert!(read_until(&mut client, "\r\n0\r\n\r\n").await.contains(OVERLOAD));
 }
 
 #[tokio::test]
