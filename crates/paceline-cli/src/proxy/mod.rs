@@ -35,6 +35,8 @@ const ADMIN_CONNECTIONS: usize = 64;
 pub fn run(args: Args) -> anyhow::Result<()> {
     let mut config = args.into_config()?;
     let routes: Vec<_> = config.apis.drain(..).map(open_route).collect::<Result<_, _>>()?;
+    serve::raise_descriptor_limit();
+    let signals = serve::Signals::catch()?;
     let listener = serve::bind(config.listen)?;
     let address = listener.local_addr()?;
     let admin = config.admin.map(serve::bind).transpose();
@@ -57,7 +59,7 @@ pub fn run(args: Args) -> anyhow::Result<()> {
     if let Some(address) = admin_address {
         info!("admin on http://{address} serves /healthz, /status and /metrics");
     }
-    server.run_until_signal(|| {
+    server.run_until_signal(signals, || {
         info!("shutting down: refusing queued calls, and letting running ones finish");
         routes.iter().for_each(|route| route.close());
     })?;

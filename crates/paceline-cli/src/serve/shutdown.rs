@@ -1,24 +1,44 @@
 //! Running as a process of its own: the limit on descriptors, and stopping on a signal.
 
+use std::future::poll_fn;
 use std::io;
 use std::sync::atomic::Ordering::SeqCst;
+use std::task::{self, Poll};
 
 use anyhow::{Context, bail};
-use tokio::runtime;
+use tokio::runtime::{self, Runtime};
 
 use super::Server;
 
-impl Server {
-    /// Serves until SIGTERM or SIGINT, then calls `close_lines` and lets running calls finish.
-    pub fn run_until_signal(mut self, close_lines: impl FnOnce()) -> anyhow::Result<()> {
+type PollSignal = Box<dyn FnMut(&mut task::Context<'_>) -> Poll<()>>;
+
+/// The signals to stop. Catch them before serving, or an early one would kill running calls.
+pub struct Signals {
+    runtime: Runtime,
+    poll: PollSignal,
+}
+
+impl Signals {
+    pub fn catch() -> anyhow::Result<Self> {
         const FAILED: &str = "cannot listen for signals";
-        raise_descriptor_limit();
         let runtime =
             runtime::Builder::new_current_thread().enable_all().build().context(FAILED)?;
+        let poll = runtime.block_on(async { listen() }).context(FAILED)?;
+        Ok(Self { runtime, poll })
+    }
+}
+
+impl Server {
+    /// Serves until SIGTERM or SIGINT, then calls `close_lines` and lets running calls finish.
+    pub fn run_until_signal(
+        mut self,
+        signals: Signals,
+        close_lines: impl FnOnce(),
+    ) -> anyhow::Result<()> {
+        let Signals { runtime, mut poll } = signals;
         let (shared, accepting) = (self.shared.clone(), self.accepting.take());
         runtime.block_on(async {
-            let mut signalled = signals().context(FAILED)?;
-            signalled().await;
+            poll_fn(&mut poll).await;
             if let Some(accepting) = accepting {
                 accepting.abort();
                 let _ = accepting.await;
@@ -37,7 +57,7 @@ impl Server {
                     let open = shared.stats.open_connections();
                     tracing::warn!(open, "the shutdown grace is over; cutting open connections");
                 }
-                () = signalled() => bail!("stopped at once by a second signal"),
+                () = poll_fn(&mut poll) => bail!("stopped at once by a second signal"),
             }
             Ok(())
         })
@@ -45,24 +65,20 @@ impl Server {
 }
 
 #[cfg(unix)]
-fn signals() -> io::Result<impl AsyncFnMut()> {
+fn listen() -> io::Result<PollSignal> {
     use tokio::signal::unix::{SignalKind, signal};
     let mut terminate = signal(SignalKind::terminate())?;
     let mut interrupt = signal(SignalKind::interrupt())?;
-    Ok(async move || {
-        tokio::select! {
-            _ = terminate.recv() => {}
-            _ = interrupt.recv() => {}
-        }
-    })
+    Ok(Box::new(move |cx| match terminate.poll_recv(cx) {
+        Poll::Pending => interrupt.poll_recv(cx).map(drop),
+        Poll::Ready(_) => Poll::Ready(()),
+    }))
 }
 
 #[cfg(windows)]
-fn signals() -> io::Result<impl AsyncFnMut()> {
+fn listen() -> io::Result<PollSignal> {
     let mut interrupt = tokio::signal::windows::ctrl_c()?;
-    Ok(async move || {
-        interrupt.recv().await;
-    })
+    Ok(Box::new(move |cx| interrupt.poll_recv(cx).map(drop)))
 }
 
 /// The usual soft limit of 1,024 is for programs that use `select`. A child that is started

@@ -131,12 +131,6 @@ async fn a_body_past_the_replay_size_is_sent_whole_but_once() {
 }
 
 #[cfg(target_os = "linux")]
-fn catches_sigterm(status: &str) -> bool {
-    let mask = status.lines().find_map(|line| line.strip_prefix("SigCgt:")).unwrap();
-    u64::from_str_radix(mask.trim(), 16).unwrap() & (1 << 14) != 0
-}
-
-#[cfg(target_os = "linux")]
 #[tokio::test]
 async fn running_out_of_descriptors_is_a_503_and_spares_the_breaker() {
     use rustix::process::{Resource, Rlimit, prlimit};
@@ -145,9 +139,6 @@ async fn running_out_of_descriptors_is_a_503_and_spares_the_breaker() {
     let proxy = Proxy::start(&api.url(), &[]).await;
     let mut client = proxy.write(GET).await;
     read_until(&mut client, "\r\n\r\nok").await;
-    // The proxy raises its limit as it starts to wait for signals, which must not undo this one.
-    let status = format!("/proc/{}/status", proxy.pid().as_raw_nonzero());
-    until(async || catches_sigterm(&std::fs::read_to_string(&status).unwrap())).await;
     let limit = Rlimit { current: Some(MOST), maximum: Some(MOST) };
     prlimit(Some(proxy.pid()), Resource::Nofile, limit).unwrap();
 
