@@ -56,6 +56,17 @@ impl Ceiling {
         self.interval.load(Ordering::Relaxed) != 0
     }
 
+    /// No send can be taken before this.
+    pub fn ready_at(&self) -> Moment {
+        let lead = self.lead(self.interval.load(Ordering::Relaxed));
+        Moment(self.due.load(Ordering::Relaxed).saturating_sub(lead))
+    }
+
+    /// How far ahead of their due times sends may run.
+    fn lead(&self, interval: u64) -> u64 {
+        interval.saturating_mul(self.burst - 1).max((TIMER_SLACK_SECS * 1e9) as u64)
+    }
+
     /// Takes one send, or says when there will be one.
     pub fn take(&self, now: Moment) -> Result<(), Moment> {
         self.take_up_to(0, now).map(drop)
@@ -76,9 +87,8 @@ impl Ceiling {
         let reserve = prepaid * interval * STRIPES as u64;
         let is_under_rate = |due: u64| due.saturating_sub(now.0) <= reserve;
         let spare = |due| if is_under_rate(due) { prepaid.min(most_spare) } else { 0 };
-        let slack = (TIMER_SLACK_SECS * 1e9) as u64;
         // Prepaid sends may join any burst, so room is left for them.
-        let lead = interval.saturating_mul(self.burst - 1).max(slack) - reserve;
+        let lead = self.lead(interval) - reserve;
         self.due
             .fetch_update(Ordering::Relaxed, Ordering::Relaxed, |due| {
                 (due <= now.0.saturating_add(lead))

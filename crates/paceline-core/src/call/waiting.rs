@@ -141,14 +141,19 @@ impl Progress {
         }
 
         let (give_up_at, reason) = self.limit(settings, charged_from);
+        let affordable = state.cost_ceiling.map(|bucket| bucket.ready_at(self.options.cost as f64));
+        let under_ceilings = line.ceiling.ready_at().max(affordable.unwrap_or_default());
         let lane = state.lanes.get(self.options.key);
         let held_until = lane.held_until(now);
         let ready = held_until.unwrap_or(lane.due_at(self.options.cost));
         // Only the reply to some other attempt could bring a pace or a quota forward.
         let is_certain = held_until.is_some()
             || (lane.traffic.in_flight == 0 && state.queue.first_in(lane) == Some(place));
-        if now >= give_up_at || (is_certain && ready > give_up_at) {
-            let ready = ready.max(state.breaker.next_probe().unwrap_or_default());
+        let is_hopeless = (is_certain && ready > give_up_at)
+            || (state.totals.in_flight == 0 && under_ceilings > give_up_at);
+        if now >= give_up_at || is_hopeless {
+            let ready =
+                ready.max(under_ceilings).max(state.breaker.next_probe().unwrap_or_default());
             state.queue.leave(place, &mut state.lanes, now);
             state.dispatch(&line.ceiling, None);
             self.end_wait(state, charged_from);

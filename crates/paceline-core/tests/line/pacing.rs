@@ -156,3 +156,15 @@ fn calls_with_costs_are_all_seen_so_that_a_cheap_opening_does_not_set_their_scal
         assert_eq!(sim.is_lock_free(), is_lock_free, "{cost}");
     }
 }
+
+#[test]
+fn a_call_that_a_ceiling_cannot_serve_in_time_ends_at_once_and_is_told_the_wait() {
+    for ceiling in [("rate", "1/h"), ("cost_rate", "100/h")] {
+        let mut sim = Sim::new(&[ceiling], always(Success));
+        let dear = options(|options| options.cost = 100);
+        assert_eq!(sim.call(dear), None);
+        let gave_up = sim.call(dear).unwrap();
+        assert_eq!((gave_up.reason, gave_up.waited), (Reason::MaxWait, Duration::ZERO));
+        assert!((secs(3599)..=secs(3600)).contains(&gave_up.retry_after.unwrap()));
+    }
+}
