@@ -64,11 +64,45 @@ pub(crate) fn skim<'a>(json: &'a [u8], mut see: impl FnMut(Item<'a>)) -> bool {
 
 /// A string's content and what follows its closing quote. One that was cut runs to the end.
 fn split_string(text: &[u8]) -> (&[u8], &[u8]) {
-    let is_bare = |&quote: &usize| {
-        text[..quote].iter().rev().take_while(|&&byte| byte == b'\\').count() % 2 == 0
-    };
-    match memchr::memchr_iter(b'"', text).find(is_bare) {
-        Some(end) => (&text[..end], &text[end + 1..]),
-        None => (text, &[]),
+    let mut from = 0;
+    while let Some(quote) = memchr::memchr(b'"', &text[from..]).map(|found| from + found) {
+        if text[..quote].iter().rev().take_while(|&&byte| byte == b'\\').count() % 2 == 0 {
+            return (&text[..quote], &text[quote + 1..]);
+        }
+        // Escaped quotes come in crowds, as in code, and a search would stop at each of them.
+        from = quote + 1;
+        while text[from - 2..].first_chunk().is_some_and(is_inside_string) {
+            from += BLOCK;
+        }
+    }
+    (text, &[])
+}
+
+/// A few vector registers' worth of bytes.
+const BLOCK: usize = 64;
+
+/// Whether each quote after the first two bytes follows a lone backslash. It has no branch, so
+/// that the compiler can vectorise it.
+fn is_inside_string(bytes: &[u8; BLOCK + 2]) -> bool {
+    let may_end =
+        |at: usize| (bytes[at + 2] == b'"') & ((bytes[at + 1] != b'\\') | (bytes[at] == b'\\'));
+    (0..BLOCK).fold(0, |found, at| found | u8::from(may_end(at))) == 0
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_string_ends_at_its_first_bare_quote_wherever_that_falls() {
+        for filler in 0..3 * BLOCK {
+            for end in ["", r"\\", r#"\""#, r#"\\\""#, r"\\\\"] {
+                let content = format!(r#"\"{}{end}"#, "x".repeat(filler));
+                let rest = " ".repeat(2 * BLOCK);
+                let text = format!("{content}\"{rest}");
+                assert_eq!(split_string(text.as_bytes()), (content.as_bytes(), rest.as_bytes()));
+                assert_eq!(split_string(content.as_bytes()), (content.as_bytes(), &[][..]));
+            }
+        }
     }
 }
