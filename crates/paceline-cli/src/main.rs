@@ -18,6 +18,11 @@ use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
 
+/// Reuses the buffers of requests and uploads, which the system's allocator hands back and forth
+/// to the kernel.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 /// Retries and adaptive throttling for API clients.
 #[derive(Parser)]
 #[command(name = "paceline", version)]
@@ -54,7 +59,7 @@ fn main() -> ExitCode {
     let mut code = ExitCode::SUCCESS;
     let result = match cli.command {
         Command::Run(args) => run::run(args).map(|child_code| code = child_code),
-        Command::Proxy(args) => proxy::run(args),
+        Command::Proxy(args) => return proxy::run(args),
         Command::Check(args) => check::run(args),
         Command::Status(args) => admin::query::run(args),
         Command::Demo(args) => demo::run(args),

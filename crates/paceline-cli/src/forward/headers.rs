@@ -15,8 +15,12 @@ static HOP_BY_HOP: [HeaderName; 8] = [
 ];
 
 pub fn strip_hop_by_hop(headers: &mut HeaderMap) {
-    // Most messages have none, and one scan costs less than a lookup of each.
-    if !headers.keys().any(|name| HOP_BY_HOP.contains(name)) {
+    // Most messages have none, or only `Connection: keep-alive`, and one scan costs less than a
+    // lookup of each.
+    let mut found = headers.iter().filter(|(name, _)| HOP_BY_HOP.contains(name));
+    let Some((name, value)) = found.next() else { return };
+    if name == CONNECTION && value == "keep-alive" && found.next().is_none() {
+        headers.remove(CONNECTION);
         return;
     }
     if headers.contains_key(TRANSFER_ENCODING) {
