@@ -13,6 +13,7 @@ use tracing_subscriber::layer::{Layer, SubscriberExt};
 use tracing_subscriber::util::SubscriberInitExt;
 
 use crate::admin::metrics;
+use crate::usage::say;
 
 /// Lines that may wait for a slow stderr. Further ones are dropped, so that no worker blocks.
 const BACKLOG: usize = 1024;
@@ -47,6 +48,18 @@ pub fn start(format: Format, level: LevelFilter) -> io::Result<Log> {
     let ours = filter_fn(|event| event.target().starts_with("paceline::"));
     tracing_subscriber::registry().with(level).with(ours).with(lines).init();
     Ok(Log { queue, finished })
+}
+
+/// Says why the process ends, whatever the level and whether or not the log has started.
+pub fn fatal(format: Format, error: &anyhow::Error) {
+    match format {
+        Format::Plain => say(format_args!("{error:#}")),
+        Format::Json => {
+            let lines = tracing_subscriber::fmt().with_writer(io::stderr).with_target(false);
+            let lines = lines.log_internal_errors(false).json().flatten_event(true).finish();
+            tracing::subscriber::with_default(lines, || error!("{error:#}"));
+        }
+    }
 }
 
 /// Writes what is left when dropped, unless stderr is stuck.

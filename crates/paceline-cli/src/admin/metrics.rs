@@ -2,8 +2,11 @@
 
 use std::sync::Arc;
 
-use metrics::{counter, describe_counter, describe_gauge, gauge};
-use metrics_exporter_prometheus::{PrometheusBuilder, PrometheusHandle};
+use metrics::{Key, counter, describe_counter, describe_gauge, gauge};
+use metrics_exporter_prometheus::formatting::{
+    write_help_line, write_metric_line, write_type_line,
+};
+use metrics_exporter_prometheus::{LabelSet, PrometheusBuilder, PrometheusHandle};
 use paceline::BreakerState;
 
 use super::status::{breaker_name, queued};
@@ -28,7 +31,28 @@ pub fn count_give_up(upstream: &Arc<str>, reason: &'static str) {
     counter!(GIVE_UPS, "upstream" => upstream.clone(), "reason" => reason).increment(1);
 }
 
-pub(super) fn record_listener(stats: &Stats) {
+pub(super) fn render(handle: &PrometheusHandle, stats: &Stats, routes: &[Arc<Route>]) -> String {
+    record_listener(stats);
+    routes.iter().for_each(|route| record_route(route));
+    let mut page = handle.render();
+    write_waited(&mut page, routes);
+    page
+}
+
+/// Goes past the recorder, whose counters hold only whole numbers.
+fn write_waited(page: &mut String, routes: &[Arc<Route>]) {
+    const NAME: &str = "paceline_waited_seconds_total";
+    write_help_line(page, NAME, None, None, "Time spent queueing and sleeping.");
+    write_type_line(page, NAME, None, None, "counter");
+    for route in routes {
+        let key = Key::from_parts(NAME, &[("upstream", route.name.clone())]);
+        let labels = LabelSet::from_key_and_global(&key, &Default::default());
+        let seconds = route.line.snapshot().waited.as_secs_f64();
+        write_metric_line::<&str, _>(page, NAME, None, &labels, None, seconds, None);
+    }
+}
+
+fn record_listener(stats: &Stats) {
     describe_gauge!("paceline_open_connections", "Open connections from clients.");
     gauge!("paceline_open_connections").set(stats.open_connections() as f64);
     describe_counter!("paceline_refusals_total", "Connections that a limit ended, by limit.");
@@ -37,17 +61,12 @@ pub(super) fn record_listener(stats: &Stats) {
     }
 }
 
-pub(super) fn record_route(route: &Route) {
+fn record_route(route: &Route) {
     let (line, upstream) = (route.line.snapshot(), ("upstream", route.name.clone()));
     let labels = [upstream.clone()];
     for (name, help, total) in [
         ("paceline_calls_total", "Calls started.", line.calls),
         ("paceline_attempts_total", "Sends, retries included.", line.attempts),
-        (
-            "paceline_waited_seconds_total",
-            "Time spent queueing and sleeping.",
-            line.waited.as_secs(),
-        ),
     ] {
         describe_counter!(name, help);
         counter!(name, &labels).absolute(total);

@@ -41,9 +41,8 @@ impl Admin {
                 Ok(("application/json", format!("{status:#}\n")))
             }
             "/metrics" => {
-                metrics::record_listener(&self.stats);
-                self.routes.iter().for_each(|route| metrics::record_route(route));
-                Ok(("text/plain; version=0.0.4", self.metrics.render()))
+                let page = metrics::render(&self.metrics, &self.stats, &self.routes);
+                Ok(("text/plain; version=0.0.4", page))
             }
             _ => {
                 let detail = "this is the admin listener; ask for /healthz, /status or /metrics";

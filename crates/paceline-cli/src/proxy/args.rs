@@ -44,7 +44,7 @@ pub struct Args {
     workers: Option<usize>,
     /// The form of the log on stderr [default: plain]
     #[arg(long, value_name = "FORMAT")]
-    log: Option<logs::Format>,
+    pub(super) log: Option<logs::Format>,
     /// off, error, warn, info or debug [default: info]
     #[arg(long, value_name = "LEVEL")]
     log_level: Option<LevelFilter>,

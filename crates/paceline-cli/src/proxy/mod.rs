@@ -11,6 +11,7 @@ mod upload;
 
 use std::net::{Ipv4Addr, TcpListener};
 use std::num::NonZeroUsize;
+use std::process::ExitCode;
 use std::sync::Arc;
 
 use anyhow::{Context, anyhow, bail};
@@ -32,8 +33,18 @@ use rules::Rule;
 /// Enough for every scraper and probe, and few descriptors to take from the proxy's clients.
 const ADMIN_CONNECTIONS: usize = 64;
 
-pub fn run(args: Args) -> anyhow::Result<()> {
-    let mut config = args.into_config()?;
+pub fn run(args: Args) -> ExitCode {
+    let mut format = args.log.unwrap_or(logs::Format::Plain);
+    let result = args.into_config().and_then(|config| {
+        format = config.log;
+        serve_until_signal(config)
+    });
+    let Err(error) = result else { return ExitCode::SUCCESS };
+    logs::fatal(format, &error);
+    ExitCode::FAILURE
+}
+
+fn serve_until_signal(mut config: Config) -> anyhow::Result<()> {
     let routes: Vec<_> = config.apis.drain(..).map(open_route).collect::<Result<_, _>>()?;
     serve::raise_descriptor_limit();
     let signals = serve::Signals::catch()?;

@@ -3,7 +3,7 @@
 use http::Request;
 use serde_json::Value;
 
-use crate::operated::Operated;
+use crate::operated::{Operated, file};
 use crate::support::{Api, OK, Step, UNAVAILABLE, finish, paceline, problem, send};
 
 const NOT_FOUND: Step = Step::Reply(404, &[], "hunter2");
@@ -105,5 +105,35 @@ async fn an_outage_is_logged_and_a_closed_stderr_stops_nothing() {
     proxy.log = None;
     for _ in 0..5 {
         assert_eq!(proxy.send(Request::get("/")).await.body(), "down");
+    }
+}
+
+#[tokio::test]
+async fn time_waited_is_a_counter_that_keeps_its_fraction() {
+    let api = Api::start(&[Step::Reply(503, &[("retry-after", "0.25")], ""), OK]).await;
+    let proxy = Operated::start(&api, "base = '1ms'", &[]).await;
+    proxy.send(Request::get("/")).await;
+    let waited = proxy.status_when("attempts", 2).await["waited_seconds"].as_f64().unwrap();
+    let metrics = proxy.page("/metrics").await.into_body();
+    let start = "# TYPE paceline_waited_seconds_total counter\npaceline_waited_seconds_total{upstream=\"api\"} ";
+    let sample = metrics.split_once(start).expect(&metrics).1.lines().next().unwrap();
+    assert!(waited >= 0.25 && (sample.parse::<f64>().unwrap() - waited).abs() < 1e-6, "{sample}");
+}
+
+#[tokio::test]
+async fn a_failed_start_is_told_in_the_form_of_the_log() {
+    let api = Api::start(&[OK]).await;
+    let upstream = format!("[upstream.api]\nurl = '{}'", api.url());
+    let taken = format!("log = 'json'\nlog_level = 'off'\nlisten = '{}'\n{upstream}", api.address);
+    for (config, flags, cause) in [
+        (taken, &[][..], api.address.to_string()),
+        (format!("{upstream}\nrat = '1/s'"), &["--log", "json"], "rat".into()),
+    ] {
+        let config = file(config);
+        let (code, _, said) =
+            finish(paceline().args(["proxy", "--config"]).arg(config.path()).args(flags)).await;
+        let event: Value = serde_json::from_str(&said).expect(&said);
+        assert_eq!((code, event["level"].as_str()), (Some(1), Some("ERROR")));
+        assert!(event["message"].as_str().unwrap().contains(&cause), "{said}");
     }
 }
