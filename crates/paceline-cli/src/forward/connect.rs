@@ -19,7 +19,7 @@ use tokio::net::TcpStream;
 use tower::{Service, ServiceExt};
 
 use super::{Client, Upstream, Wire, is_loopback};
-use crate::serve::BoxError;
+use crate::serve::{BoxError, lack_of_descriptors};
 
 /// For lookup, TCP, tunnel and TLS together. Leaves room for three lost SYNs.
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
@@ -157,7 +157,9 @@ impl Connector {
         };
         let connecting = connector.clone().oneshot(self.origin.clone());
         let stream =
-            tokio::time::timeout(CONNECT_TIMEOUT, connecting).await.map_err(io::Error::from)??;
+            tokio::time::timeout(CONNECT_TIMEOUT, connecting).await.map_err(io::Error::from)?;
+        // A resolver that can open no file or socket reports only that the name is unknown.
+        let stream = stream.map_err(|error| lack_of_descriptors().map_or(error, Into::into))?;
         let is_http2 = matches!(&stream, MaybeHttpsStream::Https(tls)
             if tls.inner().get_ref().1.alpn_protocol() == Some(b"h2"));
         Ok((Wire(Box::new(stream)), is_http2))

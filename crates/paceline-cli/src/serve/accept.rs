@@ -7,7 +7,7 @@ use std::task::Poll;
 use std::time::Duration;
 
 use http::StatusCode;
-use socket2::SockRef;
+use socket2::{Domain, SockRef, Socket, Type};
 use tokio::net::TcpListener;
 use tokio::runtime::Handle;
 use tokio::sync::Semaphore;
@@ -75,6 +75,11 @@ fn no_room(shared: &Shared, limit: Limit, detail: &'static str) -> Problem {
     shared.stats.count(limit);
     Problem::new(StatusCode::SERVICE_UNAVAILABLE, limit.as_str(), detail)
         .retry_after(Some(RETRY_AFTER))
+}
+
+/// The error that opening a socket gives now, if it is for lack of descriptors.
+pub fn lack_of_descriptors() -> Option<io::Error> {
+    Socket::new(Domain::IPV4, Type::STREAM, None).err().filter(is_out_of_descriptors)
 }
 
 #[cfg(unix)]

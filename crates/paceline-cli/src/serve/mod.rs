@@ -23,6 +23,7 @@ use paceline::http::BodyMemory;
 use tokio::runtime;
 use tokio::sync::{Notify, oneshot};
 
+pub use accept::lack_of_descriptors;
 pub use guard::Guard;
 pub use limits::{Limit, Limits, Stats};
 pub use problem::{Problem, REASON, SHOULD_RETRY};

@@ -133,10 +133,17 @@ async fn a_body_past_the_replay_size_is_sent_whole_but_once() {
 #[cfg(target_os = "linux")]
 #[tokio::test]
 async fn running_out_of_descriptors_is_a_503_and_spares_the_breaker() {
+    for host in ["127.0.0.1", "localhost"] {
+        run_out_of_descriptors(host).await;
+    }
+}
+
+#[cfg(target_os = "linux")]
+async fn run_out_of_descriptors(host: &str) {
     use rustix::process::{Resource, Rlimit, prlimit};
     const MOST: u64 = 40;
     let api = Api::start(&[Step::Reply(200, &[("connection", "close")], "ok")]).await;
-    let proxy = Proxy::start(&api.url(), &[]).await;
+    let proxy = Proxy::start(&format!("http://{host}:{}", api.address.port()), &[]).await;
     let mut client = proxy.write(GET).await;
     read_until(&mut client, "\r\n\r\nok").await;
     let limit = Rlimit { current: Some(MOST), maximum: Some(MOST) };
