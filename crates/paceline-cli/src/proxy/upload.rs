@@ -127,7 +127,8 @@ impl Body for Upload {
         cx: &mut Context<'_>,
     ) -> Poll<Option<hyper::Result<Frame<Bytes>>>> {
         let Some(mut state) = self.state() else { return Poll::Ready(None) };
-        state.is_sending = true;
+        // The client's own task reads only to estimate a cost, and the call may wait after that.
+        state.is_sending = state.is_sending || Watch::current().is_none();
         let Some((frame, _held)) = state.ahead.pop_front() else {
             let next = state.poll_rest(cx);
             state.starved = next.is_pending().then(|| cx.waker().clone());

@@ -7,12 +7,14 @@ mod faults;
 mod flags;
 mod forwarding;
 mod limits;
-mod providers;
 mod operated;
 mod priority;
+mod providers;
+mod recovery;
 mod retries;
 #[cfg(unix)]
 mod run;
+mod seams;
 #[cfg(unix)]
 mod shutdown;
 mod streams;
