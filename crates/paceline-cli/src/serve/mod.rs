@@ -34,9 +34,6 @@ pub type BoxError = Box<dyn std::error::Error + Send + Sync>;
 
 /// A job opens all its connections at once, and one past the backlog stalls for a second.
 const BACKLOG: i32 = 1024;
-/// A request passes from its client's task to the upstream's and back. In small batches it is still
-/// in the processor's cache when it does, however many connections are busy.
-const EVENTS_PER_TURN: usize = 16;
 /// Left alone, the kernel takes megabytes for a client that reads nothing, which hides the stall,
 /// and reports no progress for a slow reader until much of that has gone.
 #[cfg(target_os = "linux")]
@@ -124,11 +121,8 @@ impl Server {
         let mut server = Self { workers: Vec::new(), accepting: None, shared: shared.clone() };
         let mut lanes = Vec::new();
         for index in 0..count.get() {
-            let runtime = runtime::Builder::new_current_thread()
-                .max_io_events_per_tick(EVENTS_PER_TURN)
-                .enable_all()
-                .build()
-                .context(FAILED)?;
+            let runtime =
+                runtime::Builder::new_current_thread().enable_all().build().context(FAILED)?;
             lanes.push((runtime.handle().clone(), Arc::new(new_handler())));
             let (stop, stopped) = oneshot::channel();
             let work = move || {
