@@ -32,7 +32,9 @@ impl Moment {
     /// This moment plus `secs`, rounded up so that a wait never ends early.
     #[must_use]
     pub fn plus_secs(self, secs: f64) -> Self {
-        Self(self.0.saturating_add((secs * 1e9).ceil() as u64))
+        // `ceil` is a library call on the baseline x86-64.
+        let whole = (secs * 1e9) as u64;
+        Self(self.0.saturating_add(whole).saturating_add(u64::from((whole as f64) < secs * 1e9)))
     }
 }
 

@@ -182,6 +182,9 @@ impl Learner {
     }
 
     pub fn ready_at(&self, cost: u64) -> Moment {
+        if self.scale.is_usual(cost) {
+            return self.next;
+        }
         // A call waits for its own weight before it goes, so that the quota has room for it.
         let extra_secs = (self.scale.weigh(1, cost) - 1.0) / self.pace;
         if extra_secs >= 0.0 || self.resumed_at.is_none() {

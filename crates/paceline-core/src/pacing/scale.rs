@@ -43,6 +43,11 @@ impl Scale {
         Self { unit: usual.mean.max(1.0), evidence: FIRST_EVIDENCE }
     }
 
+    /// Whether such a call weighs exactly one send, as every call does where costs are not used.
+    pub fn is_usual(&self, cost: u64) -> bool {
+        self.evidence < 0.0 || cost as f64 == self.unit
+    }
+
     /// The weight of `calls` that cost `cost` in all.
     pub fn weigh(&self, calls: u64, cost: u64) -> f64 {
         let calls = calls as f64;
