@@ -24,6 +24,9 @@ const STRAY_PAUSE_SECS: f64 = 0.02;
 /// Requests overtake one another, so a reported quota is followed this share of a round trip late.
 const LAG_SHARE: f64 = 0.33;
 
+/// On a shared bucket it is followed a whole trip late, and this share of a token's time.
+const YIELDED_TURN: f64 = 0.1;
+
 /// Sending since the key last had no learned pace.
 #[derive(Debug, Default)]
 struct FreeRun {
@@ -191,6 +194,11 @@ impl Pacing {
                     return;
                 }
                 self.is_sharing_quota |= self.learner.is_none();
+                // A refused line comes back a trip after the next token. One that always beat it
+                // there would take every token of a small bucket, and never be refused itself.
+                if let Some(per_second) = followed.per_second() {
+                    self.lag_secs = ticket.secs_out(now) + YIELDED_TURN / per_second.max(1.0);
+                }
             }
             Some(_) => {}
             None if self.slots.on_refusal(traffic, ticket, verdict.wait, learned_rate, now) => {

@@ -175,6 +175,16 @@ mod tests {
     use crate::{Strategy, simulate};
 
     #[test]
+    fn no_line_takes_every_token_of_a_tiny_reported_bucket() {
+        let limit = Limit::TokenBucket { rate: 3.0, burst: 1.0 };
+        let api = Api { limit, hints: Hints::Quota, ..Api::default() };
+        let scenario = Scenario::bulk(api, Job { clients: 50, ..Job::new(5000, 3) });
+        for seed in 0..4 {
+            assert_eq!(simulate(&scenario, Strategy::Paceline, seed).unwrap().lost(), 0, "{seed}");
+        }
+    }
+
+    #[test]
     fn no_line_is_crowded_out_of_a_small_shared_window() {
         let family = Family::ALL.iter().find(|family| family.name == "4-lines-window").unwrap();
         for hints in [Hints::None, Hints::RetryAfter, Hints::RoundedQuota, Hints::Quota] {
