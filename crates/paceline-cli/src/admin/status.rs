@@ -7,18 +7,20 @@ use crate::proxy::Route;
 
 pub fn of_route(route: &Route) -> Value {
     let line = route.line.snapshot();
+    // Read once, so that the count and the reason agree.
+    let rules: Vec<_> = rule_queues(route).collect();
     let resumes_in = line.stall.and_then(|stall| stall.remaining);
     json!({
         "name": route.name,
         "origin": route.upstream.to_string(),
-        "waiting_because": why_waiting(route, &line),
+        "waiting_because": why_waiting(route, &line, &rules),
         "resumes_in_seconds": resumes_in.map(|wait| wait.as_secs_f64()),
         "calls": line.calls,
         "attempts": line.attempts,
         "retries": line.retries,
         "gave_up": line.gave_up,
         "waited_seconds": line.waited.as_secs_f64(),
-        "queued": queued(route, &line),
+        "queued": line.queued + rules.iter().map(|(_, queued)| queued).sum::<usize>(),
         "sleeping": line.sleeping,
         "in_flight": line.in_flight,
         "learned_rate": line.rate,
@@ -45,14 +47,14 @@ fn rule_queues(route: &Route) -> impl Iterator<Item = (&str, usize)> {
     route.rules.iter().filter_map(|rule| Some((&*rule.name, rule.throttle.as_ref()?.queued())))
 }
 
-fn why_waiting(route: &Route, line: &Snapshot) -> Option<String> {
+fn why_waiting(route: &Route, line: &Snapshot, rules: &[(&str, usize)]) -> Option<String> {
     if let Some(stall) = line.stall {
         return Some(stall.cause.to_string());
     }
     let settings = route.line.settings();
     let slots = settings.max_concurrency.map(u64::from).into_iter().chain(line.concurrency).min();
     let why = if line.queued == 0 {
-        if let Some((rule, _)) = rule_queues(route).find(|&(_, queued)| queued > 0) {
+        if let Some((rule, _)) = rules.iter().find(|(_, queued)| *queued > 0) {
             return Some(format!("the rule `{rule}` is at its rate or concurrency"));
         }
         (line.sleeping > 0).then_some("calls are backing off before a retry")?
