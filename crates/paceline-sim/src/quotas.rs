@@ -185,6 +185,16 @@ mod tests {
     }
 
     #[test]
+    fn refusals_that_slowing_down_cannot_cure_lose_no_call() {
+        let limit = Limit::SlidingWindow { count: 1.0, window: 1.0 };
+        let api = Api { limit, charges_refusals: true, neighbour: 0.9, ..Api::default() };
+        let scenario = Scenario::bulk(api, Job::new(600, 64));
+        for seed in 0..8 {
+            assert_eq!(simulate(&scenario, Strategy::Paceline, seed).unwrap().lost(), 0, "{seed}");
+        }
+    }
+
+    #[test]
     fn no_line_is_crowded_out_of_a_small_shared_window() {
         let family = Family::ALL.iter().find(|family| family.name == "4-lines-window").unwrap();
         for hints in [Hints::None, Hints::RetryAfter, Hints::RoundedQuota, Hints::Quota] {

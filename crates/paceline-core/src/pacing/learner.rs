@@ -27,6 +27,8 @@ const FIRST_STAGE_SECS_WITH_WAITS: f64 = 0.58;
 
 /// The old estimate weighs as much as this many sends, so one unlucky refusal changes little.
 const PRIOR_SENDS: f64 = 11.0;
+/// Refusals that slowing down cannot cure must not slow a line until its calls give up.
+const LEAST_RATE: f64 = 0.05;
 /// A run much longer than this speaks for itself.
 const CONVINCING_SENDS: f64 = 69.0;
 /// The old estimate also weighs this share of a stage, which grows as it settles.
@@ -368,7 +370,7 @@ impl Learner {
         let Climb { estimate: old, stage_secs, .. } = self.climb;
         let settled = if self.is_guessing { 0.0 } else { PRIOR_STAGES * old * stage_secs };
         let weight = settled + PRIOR_SENDS / (1.0 + (accepted / CONVINCING_SENDS).powi(2));
-        let estimate = (accepted + weight) / (accepted / measured + weight / old);
+        let estimate = ((accepted + weight) / (accepted / measured + weight / old)).max(LEAST_RATE);
         if accepted >= PRIOR_SENDS {
             self.best_rate = self.best_rate.max(estimate);
         }
