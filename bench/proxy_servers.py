@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from measure import JobError
-from servers import POLL_SECONDS, START_SECONDS, started, text_so_far
+from servers import POLL_SECONDS, START_SECONDS, free_port, started, text_so_far
 
 KIB = 1024
 MIB = 1024 * KIB
@@ -91,11 +91,6 @@ def find(program: str) -> str:
     if found := shutil.which(program, path=os.pathsep.join([*os.get_exec_path(), "/usr/sbin"])):
         return found
     raise JobError(f"{program} is missing: run `apt-get install {program}`")
-
-
-def free_port() -> int:
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        return int(probe.getsockname()[1])
 
 
 @dataclass(frozen=True)

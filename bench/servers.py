@@ -44,6 +44,11 @@ http {{
 """
 
 
+def free_port() -> int:
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        return int(probe.getsockname()[1])
+
+
 @asynccontextmanager
 async def started(argv: list[str], upstream: str, log: Path) -> AsyncIterator["Program"]:
     """Runs a program, which never outlives the block."""
@@ -114,8 +119,7 @@ class Nginx:
     @asynccontextmanager
     async def serve(self, upstream: str, prefix: Path) -> AsyncIterator[str]:
         """Listens on a free loopback port, and yields the origin."""
-        with socket.create_server(("127.0.0.1", 0)) as probe:
-            port = probe.getsockname()[1]
+        port = free_port()
         # nginx's `burst` counts the requests beyond the first.
         text = NGINX_CONFIG.format(
             rate=self.rate, excess=self.burst - 1, port=port, upstream=upstream
