@@ -31,6 +31,8 @@ mod judge;
 mod judged;
 mod line;
 mod lines;
+#[cfg(feature = "server")]
+pub mod server;
 #[cfg(feature = "tower")]
 mod throttle;
 

@@ -4,7 +4,6 @@ mod accept;
 mod connection;
 mod guard;
 mod limits;
-mod problem;
 mod shutdown;
 mod socket;
 mod watch;
@@ -26,7 +25,7 @@ use tokio::sync::{Notify, oneshot};
 pub use accept::lack_of_descriptors;
 pub use guard::Guard;
 pub use limits::{Limit, Limits, Stats};
-pub use problem::{Problem, REASON, SHOULD_RETRY};
+pub use paceline::server::{Problem, REASON, SHOULD_RETRY};
 pub use shutdown::{Signals, raise_descriptor_limit};
 pub use watch::Watch;
 

@@ -12,6 +12,8 @@ use serde_json::{Value, json};
 pub const REASON: HeaderName = HeaderName::from_static("paceline-reason");
 /// The OpenAI and Anthropic SDKs obey this over the status.
 pub const SHOULD_RETRY: HeaderName = HeaderName::from_static("x-should-retry");
+/// They prefer this to `Retry-After`, which has only whole seconds.
+const RETRY_AFTER_MS: HeaderName = HeaderName::from_static("retry-after-ms");
 
 /// Its text must hold nothing from the request: no path, query, credential or body.
 #[derive(Debug)]
@@ -79,6 +81,8 @@ impl Problem {
             // Rounded up and never zero, so that nobody comes back early or in a hot loop.
             let seconds = wait.as_secs().saturating_add(u64::from(wait.subsec_nanos() > 0));
             headers.insert(RETRY_AFTER, seconds.max(1).into());
+            let millis = u64::try_from(wait.as_nanos().div_ceil(1_000_000)).unwrap_or(u64::MAX);
+            headers.insert(RETRY_AFTER_MS, millis.max(1).into());
         }
         if self.permanent {
             headers.insert(SHOULD_RETRY, HeaderValue::from_static("false"));
