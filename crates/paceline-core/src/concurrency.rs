@@ -1,5 +1,14 @@
 //! A limit on attempts in flight, learned from timeouts and overload replies.
+//!
+//! A server, which must answer at once for clients it cannot slow, also reads latency: see
+//! [`Governor`].
 
+mod backlog;
+mod governor;
+mod refusals;
+mod search;
+
+pub(crate) use self::governor::{Governor, Sample};
 use crate::ticket::Ticket;
 
 /// A verdict on the limit needs at least this many results.

@@ -4,6 +4,7 @@
 //! or stop), which a driver carries out: asynchronously, on a thread, or in virtual time.
 //! Programs should use the `paceline` crate, which has the drivers.
 
+mod admission;
 mod backoff;
 mod breaker;
 mod bucket;
@@ -29,8 +30,10 @@ mod state;
 mod sync;
 mod ticket;
 mod time;
+pub mod turns;
 mod verdict;
 
+pub use admission::{Admission, Ending, Entry, OverloadSnapshot, Permit, Waiting};
 pub use backoff::{Backoff, Delays, Jitter, Schedule};
 pub use breaker::{BreakerListener, BreakerRule, BreakerState};
 pub use call::{Call, CallOptions, Next, Pass, Step};

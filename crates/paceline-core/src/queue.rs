@@ -3,6 +3,7 @@
 //! Each lane with waiters is filed either as ready or under the time at which
 //! it will be, so finding the next call never walks the queue.
 
+mod laneless;
 mod order;
 mod slab;
 

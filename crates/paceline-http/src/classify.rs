@@ -165,6 +165,12 @@ fn by_intermediary(status: u16, headers: &HeaderMap) -> Option<Reading> {
     if is_shed && status >= 500 {
         return Some(refused(Class::Overloaded, "Envoy dropped the request for load"));
     }
+    // A paceline proxy that passes such a refusal on may have made an earlier attempt that ran.
+    let is_only_attempt = fields::first(headers, "paceline-attempts").is_none_or(|n| n == "1");
+    let is_turned_away = fields::first(headers, "paceline-reason").is_some_and(|why| why == "shed");
+    if status == 503 && is_turned_away && is_only_attempt {
+        return Some(refused(Class::Overloaded, "paceline shed the request before it ran"));
+    }
     // The hop nearest the origin knows best how far the request got.
     let hops = fields::items(headers, "proxy-status");
     let error = hops.iter().find_map(|hop| fields::word(hop.params.get("error")?))?;

@@ -48,7 +48,7 @@ mod headers;
 mod layer;
 mod memory;
 mod meter;
-mod options;
+pub(crate) mod options;
 mod recording;
 mod replay;
 #[cfg(feature = "reqwest")]

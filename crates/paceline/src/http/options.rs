@@ -81,12 +81,12 @@ impl RequestOptions {
 
 /// Among a request's few headers, comparing names costs less than hashing one.
 #[inline]
-fn has_priority(headers: &HeaderMap) -> bool {
+pub(crate) fn has_priority(headers: &HeaderMap) -> bool {
     headers.keys().any(|name| name == PRIORITY)
 }
 
 /// RFC 9218 has a value that is malformed or out of range ignored.
-fn urgency(headers: &HeaderMap) -> Option<u8> {
+pub(crate) fn urgency(headers: &HeaderMap) -> Option<u8> {
     headers.get_all(&PRIORITY).iter().rev().find_map(|field| {
         let field: Dictionary = Parser::new(field).parse().ok()?;
         let ListEntry::Item(item) = field.get("u")? else { return None };
