@@ -59,7 +59,8 @@ pub struct Quota {
     pub limit: Option<u64>,
     /// When spent quota comes back.
     pub reset: Option<Reset>,
-    /// The period that `limit` covers, where the server publishes its policy.
+    /// The period that `limit` covers, where the server publishes its policy. For a quota that
+    /// refills steadily, the time from empty to full.
     pub window: Option<Duration>,
 }
 

@@ -168,7 +168,10 @@ impl Quotas {
         let policies = fields::items(headers, policy_name);
         let quotas: Option<Vec<_>> = items.iter().map(|item| member(item, &policies)).collect();
         for (unit, quota) in quotas.into_iter().flatten() {
-            self.add_window(unit, quota);
+            match quota.reset {
+                Some(Reset::FullAgain(_)) => self.add(unit, quota),
+                _ => self.add_window(unit, quota),
+            }
         }
     }
 }
@@ -204,7 +207,19 @@ fn member(item: &Item, policies: &[Item]) -> Option<(Unit, Quota)> {
         Some(_) => Unit::Cost,
     };
     let limit = published("q").and_then(natural);
-    Some((unit, Quota { remaining, limit, reset, window: policy.and_then(window) }))
+    let quota = Quota { remaining, limit, reset, window: policy.and_then(window) };
+    let bucket = published("paceline-burst").and_then(natural).and_then(|it| as_bucket(quota, it));
+    Some((unit, bucket.unwrap_or(quota)))
+}
+
+/// A policy with a burst refills steadily, at its count per window.
+fn as_bucket(quota: Quota, burst: u64) -> Option<Quota> {
+    let interval = quota.window?.as_secs_f64() / quota.limit? as f64;
+    let time_for = |tokens: u64| Duration::try_from_secs_f64(interval * tokens as f64).ok();
+    let refill_time = time_for(burst).filter(|time| !time.is_zero())?;
+    let remaining = quota.remaining.min(burst);
+    let reset = Some(Reset::FullAgain(time_for(burst - remaining)?));
+    Some(Quota { remaining, limit: Some(burst), reset, window: Some(refill_time) })
 }
 
 /// IETF draft 07: `limit=60, remaining=0, reset=14`.

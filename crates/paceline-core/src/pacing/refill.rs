@@ -42,14 +42,15 @@ impl Refill {
         };
         let (limit, remaining, amount) =
             (limit as f64, quota.remaining as f64, reading.amount as f64);
-        let mut per_second = refill_rate(
-            limit - remaining,
-            f64::from(!reading.is_refusal),
-            full_in,
-            known.map(|known| known.per_second()),
-        )?;
+        let published = quota.window.map(|refill_time| limit / refill_time.as_secs_f64());
+        let mut per_second = published.or_else(|| {
+            let known = known.map(|known| known.per_second());
+            refill_rate(limit - remaining, f64::from(!reading.is_refusal), full_in, known)
+        })?;
         let mut left = remaining - spent_since;
-        if let Some(wait) = reading.wait.filter(|&wait| !is_rounded(wait) && remaining < amount) {
+        // A server that publishes its bucket hands out turns, which say nothing of the level.
+        let wait = reading.wait.filter(|_| published.is_none());
+        if let Some(wait) = wait.filter(|&wait| !is_rounded(wait) && remaining < amount) {
             // An exact wait gives the level's fraction, or its debt.
             if limit > amount && full_in > wait + Duration::from_millis(10) {
                 per_second = (limit - amount) / (full_in - wait).as_secs_f64();

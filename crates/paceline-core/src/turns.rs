@@ -1,0 +1,342 @@
+//! A server's quotas, which give each refused request its own turn.
+//!
+//! Every admission takes a token from real buckets, so no promise can exceed a quota. Promises
+//! only decide who gets the next token.
+
+mod meter;
+mod promises;
+mod table;
+
+use std::time::Duration;
+
+use fastrand::Rng;
+
+use self::meter::{Book, Meter, Slot};
+use self::promises::{Claim, Promises};
+use self::table::Buckets;
+use crate::{Moment, Rate, SettingError};
+
+const MILLISECOND: u64 = 1_000_000;
+const SECOND: u64 = 1_000 * MILLISECOND;
+/// The furthest turn, unless one interval is longer. The OpenAI SDK ignores a longer wait.
+const HORIZON: u64 = 60 * SECOND;
+/// How long a request whose turn has come may be held for its token. Clients that read the wait
+/// in whole seconds return a second's worth at a time.
+const MOST_HOLD: u64 = 1_500 * MILLISECOND;
+/// A client that misses its turns is told to wait this long, and up to twice it.
+const UNRELIABLE_WAIT: u64 = SECOND;
+/// Tries at a slot that is both free and funded. After them a hold makes up the difference.
+const SLOT_SEARCHES: usize = 4;
+/// Buckets checked for having refilled when counters are read.
+const SNAPSHOT_SWEEP: usize = 1_024;
+
+/// What a request says about its own history.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Attempt {
+    /// Nothing.
+    Unknown,
+    /// Its SDK has not sent it before, though a loop around the SDK may have.
+    First,
+    /// Its SDK has sent it before.
+    Retry,
+    /// It has a key of its own, so whatever looks the same is the same.
+    Keyed,
+}
+
+/// A request that could not pass at once.
+#[derive(Clone, Copy, Debug)]
+pub struct Arrival {
+    /// A seeded hash of who sent it.
+    pub client: u64,
+    /// A seeded hash of the client and the request, the same on each attempt.
+    pub request: u64,
+    /// What it says about its history.
+    pub attempt: Attempt,
+}
+
+/// Which quota.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Scope {
+    /// The one that each client has.
+    Client,
+    /// The one that all share.
+    Total,
+}
+
+/// The tighter quota, as a client may be told it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Standing {
+    /// Which quota that is.
+    pub scope: Scope,
+    /// Requests that may follow at once.
+    pub remaining: u64,
+    /// The time until the bucket is full, or for a refusal, until the request should return.
+    pub reset: Duration,
+}
+
+/// What to do with a request.
+#[derive(Debug)]
+pub enum Decision {
+    /// Serve it.
+    Admit(Standing),
+    /// Keep it until [`Held::until`], then call [`Turns::resume`]. It may be dropped instead.
+    Hold(Held),
+    /// Tell it to come back after [`Standing::reset`].
+    Refuse(Standing),
+}
+
+/// A request whose token is nearly there.
+#[derive(Debug)]
+pub struct Held {
+    /// When to ask again.
+    pub until: Moment,
+    arrival: Arrival,
+    slot: Slot,
+    deadline: u64,
+    was_refused: bool,
+}
+
+/// The counters of a server's quotas.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct QuotaSnapshot {
+    /// Requests let through.
+    pub admitted: u64,
+    /// Requests refused.
+    pub refused: u64,
+    /// Refused requests that came back and were let through in their turn.
+    pub turns_kept: u64,
+    /// Turns that nobody came for.
+    pub turns_lapsed: u64,
+    /// Turns promised and still open.
+    pub reservations: u64,
+    /// Clients with a bucket of their own. Full buckets are dropped gradually.
+    pub clients: u64,
+}
+
+/// One quota as it stands for one client.
+#[derive(Clone, Copy)]
+struct View<'a> {
+    scope: Scope,
+    meter: &'a Meter,
+    full_at: u64,
+    book: Option<&'a Book>,
+}
+
+/// A quota for each client, one for all, or both. Time must not go backwards.
+#[derive(Debug)]
+pub struct Turns {
+    per_client: Option<Meter>,
+    total: Option<Meter>,
+    buckets: Buckets,
+    total_full_at: u64,
+    promises: Promises,
+    horizon: u64,
+    counts: QuotaSnapshot,
+    rng: Rng,
+}
+
+impl Turns {
+    /// Each quota is a rate and a burst.
+    ///
+    /// # Errors
+    /// There is no quota, or one is out of range.
+    pub fn new(
+        per_client: Option<(Rate, u32)>,
+        total: Option<(Rate, u32)>,
+        seed: u64,
+    ) -> Result<Self, SettingError> {
+        let meter = |quota: Option<_>| quota.map(|(rate, burst)| Meter::new(rate, burst));
+        let (per_client, total) = (meter(per_client).transpose()?, meter(total).transpose()?);
+        let longest = per_client.iter().chain(&total).map(|meter| meter.interval).max();
+        let longest = longest.ok_or_else(|| {
+            SettingError::new("rate", "is missing; set a quota for each client, for all, or both")
+        })?;
+        Ok(Self {
+            per_client,
+            total,
+            buckets: Buckets::default(),
+            total_full_at: 0,
+            promises: Promises::default(),
+            // Two intervals and a margin, since overall slots lie on a grid.
+            horizon: if longest > HORIZON / 2 { 2 * longest + SECOND } else { HORIZON },
+            counts: QuotaSnapshot::default(),
+            rng: Rng::with_seed(seed),
+        })
+    }
+
+    /// Admits a request if that needs no look at it. Otherwise call [`Turns::arrive`].
+    pub fn try_admit(&mut self, client: u64, Moment(now): Moment) -> Option<Standing> {
+        self.promises.expire(now);
+        let passes = self.promises.book_of(client).is_none() && self.has_spare(client, now);
+        passes.then(|| self.admit(client, now))
+    }
+
+    /// Decides on any request.
+    pub fn arrive(&mut self, arrival: Arrival, Moment(now): Moment) -> Decision {
+        self.promises.expire(now);
+        let held = |slot, was_refused| {
+            let (until, deadline) = (Moment(now), now + MOST_HOLD);
+            Held { until, arrival, slot, deadline, was_refused }
+        };
+        let client = arrival.client;
+        match self.promises.claim(&arrival, now) {
+            Claim::Due(slot) => self.resume(held(slot, true), Moment(now)),
+            Claim::Early(at) => self.refuse(client, at, now),
+            Claim::None if self.has_spare(client, now) => Decision::Admit(self.admit(client, now)),
+            Claim::None => match self.excuse_jitter(&arrival, now) {
+                Some(slot) => self.resume(held(slot, false), Moment(now)),
+                None => self.promise(&arrival, now),
+            },
+        }
+    }
+
+    /// Decides on a request that was held.
+    pub fn resume(&mut self, held: Held, Moment(now): Moment) -> Decision {
+        let client = held.arrival.client;
+        let ready = self.ready_at(client, now);
+        if now < ready && ready <= held.deadline {
+            return Decision::Hold(Held { until: Moment(ready), ..held });
+        }
+        self.promises.keep(held.slot);
+        if now < ready {
+            return self.promise(&held.arrival, now);
+        }
+        self.counts.turns_kept += u64::from(held.was_refused);
+        Decision::Admit(self.admit(client, now))
+    }
+
+    /// The counters.
+    pub fn snapshot(&mut self, Moment(now): Moment) -> QuotaSnapshot {
+        self.promises.expire(now);
+        self.buckets.own.sweep(SNAPSHOT_SWEEP, |&full_at| full_at <= now);
+        QuotaSnapshot {
+            turns_lapsed: self.promises.lapsed,
+            reservations: self.promises.len() as u64,
+            clients: self.buckets.own.entries.len() as u64,
+            ..self.counts
+        }
+    }
+
+    #[inline]
+    fn views(&self, client: u64) -> impl Iterator<Item = View<'_>> {
+        let own = self.per_client.as_ref().map(|meter| {
+            let (full_at, book) = (self.buckets.full_at(client), self.promises.book_of(client));
+            View { scope: Scope::Client, meter, full_at, book }
+        });
+        let total = self.total.as_ref().map(|meter| {
+            let book = Some(&self.promises.overall).filter(|book| !book.slots.is_empty());
+            View { scope: Scope::Total, meter, full_at: self.total_full_at, book }
+        });
+        own.into_iter().chain(total)
+    }
+
+    fn has_spare(&self, client: u64, now: u64) -> bool {
+        self.views(client).all(|view| view.meter.spare(view.full_at, view.book, now) > 0)
+    }
+
+    fn ready_at(&self, client: u64, now: u64) -> u64 {
+        self.views(client).map(|view| view.meter.ready_at(view.full_at, 0, now)).fold(0, u64::max)
+    }
+
+    fn standing(&self, client: u64, now: u64) -> Standing {
+        let standings = self.views(client).map(|View { scope, meter, full_at, book }| Standing {
+            scope,
+            remaining: meter.spare(full_at, book, now),
+            reset: Duration::from_nanos(full_at.saturating_sub(now)),
+        });
+        let tightest = standings.min_by_key(|it| (it.remaining, std::cmp::Reverse(it.reset)));
+        tightest.expect("`new` requires a quota")
+    }
+
+    fn admit(&mut self, client: u64, now: u64) -> Standing {
+        if let Some(meter) = &self.per_client {
+            let full_at = self.buckets.full_at(client);
+            if let Some(waiter) = self.promises.waiters.entries.get_mut(&client) {
+                waiter.book.note_overflow(meter, full_at, now);
+            }
+            self.buckets.set(client, meter.take(full_at, now), now);
+        }
+        if let Some(meter) = &self.total {
+            self.promises.overall.note_overflow(meter, self.total_full_at, now);
+            self.total_full_at = meter.take(self.total_full_at, now);
+        }
+        self.counts.admitted += 1;
+        self.standing(client, now)
+    }
+
+    fn refuse(&mut self, client: u64, until: u64, now: u64) -> Decision {
+        self.counts.refused += 1;
+        let reset = Duration::from_nanos(until.saturating_sub(now));
+        Decision::Refuse(Standing { remaining: 0, reset, ..self.standing(client, now) })
+    }
+
+    /// Gives the next token to a request that only just missed it, if nobody else is waiting.
+    fn excuse_jitter(&mut self, arrival: &Arrival, now: u64) -> Option<Slot> {
+        let is_close = |View { meter, full_at, book, .. }: View| {
+            book.and_then(|book| book.near(meter, now)).is_none()
+                && meter.ready_at(full_at, 0, now) <= now + meter.jitter()
+        };
+        let client = arrival.client;
+        if !self.views(client).all(is_close) || !self.promises.has_room(client, usize::MAX) {
+            return None;
+        }
+        let ready = self.ready_at(client, now);
+        let at = self.total.map_or(ready, |total| ready - ready % total.interval);
+        let next = self.promises.waiters.entries.get(&client).map_or(0, |waiter| waiter.next);
+        let slot = self.promises.make(arrival, at.max(now), next, now)?;
+        self.promises.unlist(arrival.request, slot);
+        if self.total.is_some() {
+            self.promises.overall.insert(slot);
+        }
+        Some(slot)
+    }
+
+    /// Refuses a request, with a turn if there is one to give.
+    fn promise(&mut self, arrival: &Arrival, now: u64) -> Decision {
+        let client = arrival.client;
+        let own = self.own_slot(client, now);
+        let at = self.total.map_or(own, |total| self.overall_slot(&total, own, now));
+        let capacity = self.total.map_or(usize::MAX, |it| (self.horizon / it.interval) as usize);
+        // Rounding up to the overall grid must not add up and slow the client.
+        let unrounded = own.max(at.saturating_sub(self.total.map_or(0, |total| total.interval)));
+        let next = self.per_client.map_or(0, |meter| unrounded + meter.interval);
+        if at <= now + self.horizon
+            && self.promises.has_room(client, capacity)
+            && let Some(slot) = self.promises.make(arrival, at, next, now)
+        {
+            if self.total.is_some() {
+                self.promises.book_overall(slot);
+            }
+            return self.refuse(client, at, now);
+        }
+        let least =
+            if self.promises.is_unreliable(client) { UNRELIABLE_WAIT } else { self.horizon / 2 };
+        let until = now + self.rng.u64(least..=2 * least);
+        self.refuse(client, until.max(self.ready_at(client, now)), now)
+    }
+
+    fn own_slot(&self, client: u64, now: u64) -> u64 {
+        let Some(meter) = &self.per_client else { return now };
+        let (ahead, next) = match self.promises.waiters.entries.get(&client) {
+            Some(waiter) => (waiter.book.owed(u64::MAX), waiter.next),
+            None => (0, 0),
+        };
+        let funded = meter.ready_at(self.buckets.full_at(client), ahead, now);
+        funded.saturating_add(meter.margin).max(next).max(now)
+    }
+
+    /// Clients held back by their own quota leave gaps in the overall one, which others fill.
+    fn overall_slot(&self, total: &Meter, from: u64, now: u64) -> u64 {
+        let book = &self.promises.overall;
+        let mut at = book.first_gap(from, total.interval);
+        for _ in 0..SLOT_SEARCHES {
+            let funded = total.ready_at(self.total_full_at, book.owed(at), now) + total.margin;
+            if funded <= at {
+                break;
+            }
+            at = book.first_gap(funded, total.interval);
+        }
+        at
+    }
+}

@@ -1,0 +1,142 @@
+//! One quota: its bucket, and the slots promised from it. Times are in nanoseconds.
+
+use std::collections::VecDeque;
+
+use super::{MILLISECOND, SECOND};
+use crate::{Rate, SettingError};
+
+/// Slots are promised this long after their token, so that a meter further on, which sees the
+/// first burst delayed by connection set-up, is not exceeded either.
+const MARGIN: u64 = 150 * MILLISECOND;
+/// A full bucket waits a tenth of an interval for a due turn, and at most this long, which is how
+/// late a client is that reads `Retry-After` in whole seconds.
+const MOST_PATIENCE: u64 = SECOND;
+/// A request that misses its token by half an interval, and at most this, was paced correctly and
+/// met network jitter.
+const MOST_JITTER: u64 = 100 * MILLISECOND;
+/// Keeps all sums of times far from overflow.
+const LONGEST_REFILL_SECS: f64 = 366.0 * 86_400.0;
+/// An interval is a whole number of nanoseconds, which is within 1% up to here.
+const FASTEST_PER_SECOND: f64 = 1e7;
+
+/// A promised time, and a serial number that makes it unique.
+pub(super) type Slot = (u64, u64);
+
+/// A token bucket, kept as the time at which it is full again (GCRA).
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Meter {
+    pub interval: u64,
+    /// The time that all tokens but one take to come back.
+    tolerance: u64,
+    pub margin: u64,
+}
+
+impl Meter {
+    pub fn new(rate: Rate, burst: u32) -> Result<Self, SettingError> {
+        let per_second = rate.as_per_second();
+        if !rate.is_valid() || per_second > FASTEST_PER_SECOND {
+            return Err(SettingError::new("rate", "must be above zero and at most 10000000/s"));
+        }
+        if burst == 0 {
+            return Err(SettingError::new("burst", "must be at least 1"));
+        }
+        if f64::from(burst) / per_second > LONGEST_REFILL_SECS {
+            let problem = "would take over a year to refill; lower it or raise the rate";
+            return Err(SettingError::new("burst", problem));
+        }
+        let interval = (rate.period.as_nanos() as f64 / rate.count).ceil() as u64;
+        let tolerance = interval * u64::from(burst - 1);
+        Ok(Self { interval, tolerance, margin: MARGIN.min(tolerance / 2) })
+    }
+
+    pub fn take(&self, full_at: u64, now: u64) -> u64 {
+        full_at.max(now) + self.interval
+    }
+
+    /// When there is a token for a request that has `ahead` others before it.
+    pub fn ready_at(&self, full_at: u64, ahead: usize, now: u64) -> u64 {
+        let queue = self.interval.saturating_mul(ahead as u64);
+        full_at.max(now).saturating_add(queue).saturating_sub(self.tolerance)
+    }
+
+    pub fn jitter(&self) -> u64 {
+        MOST_JITTER.min(self.interval / 2)
+    }
+
+    fn patience(&self) -> u64 {
+        MOST_PATIENCE.min(self.interval / 10)
+    }
+
+    /// How many requests without a turn may pass now.
+    #[inline]
+    pub fn spare(&self, full_at: u64, book: Option<&Book>, now: u64) -> u64 {
+        let Some(room) = (now + self.tolerance).checked_sub(full_at.max(now)) else { return 0 };
+        let tokens = room / self.interval + 1;
+        let Some((count, last)) = book.and_then(|book| book.near(self, now)) else { return tokens };
+        let needed = full_at.max(now) + count * self.interval + self.margin;
+        let room = (last.max(now) + self.tolerance).checked_sub(needed);
+        // Keeping a token that is about to overflow would waste it.
+        let is_overflowing = full_at + self.patience() <= now;
+        room.map_or(0, |room| room / self.interval + 1).clamp(is_overflowing.into(), tokens)
+    }
+}
+
+/// Promised slots, in order of time.
+#[derive(Debug, Default)]
+pub(super) struct Book {
+    pub slots: VecDeque<Slot>,
+    /// The tokens of slots before this have overflowed, so none are kept for them.
+    forfeited: u64,
+}
+
+impl Book {
+    pub fn insert(&mut self, slot: Slot) {
+        self.slots.insert(self.slots.partition_point(|other| *other < slot), slot);
+    }
+
+    pub fn remove(&mut self, slot: Slot) {
+        if let Ok(index) = self.slots.binary_search(&slot) {
+            self.slots.remove(index);
+        }
+    }
+
+    /// Call before taking a token.
+    pub fn note_overflow(&mut self, meter: &Meter, full_at: u64, now: u64) {
+        if full_at + meter.patience() <= now {
+            self.forfeited = now.saturating_sub(meter.tolerance / 2 + meter.patience());
+        }
+    }
+
+    fn before(&self, time: u64) -> usize {
+        self.slots.partition_point(|slot| slot.0 < time)
+    }
+
+    /// The slots before `time` that still need a token.
+    pub fn owed(&self, time: u64) -> usize {
+        self.before(time).saturating_sub(self.before(self.forfeited))
+    }
+
+    /// How many slots need a token that is in the bucket now, and the last of them.
+    pub fn near(&self, meter: &Meter, now: u64) -> Option<(u64, u64)> {
+        let end = now + meter.margin + 2 * meter.interval;
+        let count = Some(self.owed(end)).filter(|&count| count > 0)?;
+        Some((count as u64, self.slots[self.before(end) - 1].0))
+    }
+
+    /// The first free multiple of `step` from `from` on, in a book of distinct multiples.
+    pub fn first_gap(&self, from: u64, step: u64) -> u64 {
+        let from = from.next_multiple_of(step);
+        let first = self.before(from);
+        // The length of the unbroken run that starts at `from`, by bisection.
+        let (mut least, mut most) = (0, self.slots.len() - first);
+        while least < most {
+            let middle = least.midpoint(most);
+            if self.slots[first + middle].0 <= from + middle as u64 * step {
+                least = middle + 1;
+            } else {
+                most = middle;
+            }
+        }
+        from + least as u64 * step
+    }
+}
