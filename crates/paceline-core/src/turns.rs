@@ -6,6 +6,8 @@
 mod meter;
 mod promises;
 mod table;
+#[cfg(test)]
+mod tests;
 
 use std::time::Duration;
 
@@ -27,6 +29,8 @@ const MOST_HOLD: u64 = 1_500 * MILLISECOND;
 const UNRELIABLE_WAIT: u64 = SECOND;
 /// Tries at a slot that is both free and funded. After them a hold makes up the difference.
 const SLOT_SEARCHES: usize = 4;
+/// A very slow quota has too few turns in its horizon to share out.
+const LEAST_CAPACITY: usize = 8;
 /// Buckets checked for having refilled when counters are read.
 const SNAPSHOT_SWEEP: usize = 1_024;
 
@@ -158,8 +162,8 @@ impl Turns {
             buckets: Buckets::default(),
             total_full_at: 0,
             promises: Promises::default(),
-            // Two intervals and a margin, since overall slots lie on a grid.
-            horizon: if longest > HORIZON / 2 { 2 * longest + SECOND } else { HORIZON },
+            // The second leaves room for the margin.
+            horizon: if longest < HORIZON { HORIZON } else { longest + SECOND },
             counts: QuotaSnapshot::default(),
             rng: Rng::with_seed(seed),
         })
@@ -209,7 +213,9 @@ impl Turns {
     /// The counters.
     pub fn snapshot(&mut self, Moment(now): Moment) -> QuotaSnapshot {
         self.promises.expire(now);
-        self.buckets.own.sweep(SNAPSHOT_SWEEP, |&full_at| full_at <= now);
+        if let Some(meter) = self.per_client {
+            self.buckets.own.sweep(SNAPSHOT_SWEEP, |&full_at| meter.is_rested(full_at, now));
+        }
         QuotaSnapshot {
             turns_lapsed: self.promises.lapsed,
             reservations: self.promises.len() as u64,
@@ -255,7 +261,8 @@ impl Turns {
             if let Some(waiter) = self.promises.waiters.entries.get_mut(&client) {
                 waiter.book.note_overflow(meter, full_at, now);
             }
-            self.buckets.set(client, meter.take(full_at, now), now);
+            self.buckets
+                .set(client, meter.take(full_at, now), |&other| meter.is_rested(other, now));
         }
         if let Some(meter) = &self.total {
             self.promises.overall.note_overflow(meter, self.total_full_at, now);
@@ -282,9 +289,8 @@ impl Turns {
             return None;
         }
         let ready = self.ready_at(client, now);
-        let at = self.total.map_or(ready, |total| ready - ready % total.interval);
         let next = self.promises.waiters.entries.get(&client).map_or(0, |waiter| waiter.next);
-        let slot = self.promises.make(arrival, at.max(now), next, now)?;
+        let slot = self.promises.make(arrival, ready, next, now)?;
         self.promises.unlist(arrival.request, slot);
         if self.total.is_some() {
             self.promises.overall.insert(slot);
@@ -298,6 +304,7 @@ impl Turns {
         let own = self.own_slot(client, now);
         let at = self.total.map_or(own, |total| self.overall_slot(&total, own, now));
         let capacity = self.total.map_or(usize::MAX, |it| (self.horizon / it.interval) as usize);
+        let capacity = capacity.max(LEAST_CAPACITY);
         // Rounding up to the overall grid must not add up and slow the client.
         let unrounded = own.max(at.saturating_sub(self.total.map_or(0, |total| total.interval)));
         let next = self.per_client.map_or(0, |meter| unrounded + meter.interval);
@@ -332,7 +339,8 @@ impl Turns {
         let mut at = book.first_gap(from, total.interval);
         for _ in 0..SLOT_SEARCHES {
             let funded = total.ready_at(self.total_full_at, book.owed(at), now) + total.margin;
-            if funded <= at {
+            // A short hold is better than an empty slot.
+            if funded <= at + if book.slots.is_empty() { 0 } else { total.jitter() } {
                 break;
             }
             at = book.first_gap(funded, total.interval);

@@ -17,6 +17,9 @@ const TALLY_FADE: f64 = 0.32;
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Refill {
     bucket: Bucket,
+    /// A published bucket, less only our own sends. Reports of sends that overtook one another
+    /// can show more than there is, and this cannot.
+    if_alone: Option<Bucket>,
     /// What one unit of ours takes from the bucket, with others' spending included.
     weight: f64,
     spent: f64,
@@ -61,6 +64,7 @@ impl Refill {
         let bucket = Bucket::full(limit, per_second);
         let mut refill = known.unwrap_or(Self {
             bucket,
+            if_alone: None,
             weight: 1.0,
             spent: 0.0,
             last_report: None,
@@ -84,6 +88,9 @@ impl Refill {
             }
         }
         refill.bucket = Bucket::new(limit - reserve, per_second, level, now);
+        let is_same = |old: &Bucket| (old.size, old.per_second) == (limit - reserve, per_second);
+        let counted = refill.if_alone.filter(|old| is_same(old) && !reading.is_refusal);
+        refill.if_alone = published.map(|_| counted.unwrap_or(refill.bucket));
         Some(refill)
     }
 
@@ -112,12 +119,16 @@ impl Refill {
     }
 
     pub fn ready_at(&self, amount: f64) -> Moment {
-        self.bucket.ready_at(amount)
+        let if_alone = self.if_alone.map(|bucket| bucket.ready_at(amount));
+        self.bucket.ready_at(amount).max(if_alone.unwrap_or_default())
     }
 
     pub fn take(&mut self, amount: f64, now: Moment) {
         self.spent += amount;
         self.bucket.take(amount * self.weight, now);
+        if let Some(bucket) = &mut self.if_alone {
+            bucket.take(amount, now);
+        }
     }
 }
 

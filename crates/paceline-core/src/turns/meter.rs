@@ -67,6 +67,11 @@ impl Meter {
         MOST_PATIENCE.min(self.interval / 10)
     }
 
+    /// Whether a bucket has been full for so long that it behaves as a new one.
+    pub fn is_rested(&self, full_at: u64, now: u64) -> bool {
+        full_at + self.patience() <= now
+    }
+
     /// How many requests without a turn may pass now.
     #[inline]
     pub fn spare(&self, full_at: u64, book: Option<&Book>, now: u64) -> u64 {
@@ -76,7 +81,7 @@ impl Meter {
         let needed = full_at.max(now) + count * self.interval + self.margin;
         let room = (last.max(now) + self.tolerance).checked_sub(needed);
         // Keeping a token that is about to overflow would waste it.
-        let is_overflowing = full_at + self.patience() <= now;
+        let is_overflowing = self.is_rested(full_at, now);
         room.map_or(0, |room| room / self.interval + 1).clamp(is_overflowing.into(), tokens)
     }
 }
@@ -87,10 +92,15 @@ pub(super) struct Book {
     pub slots: VecDeque<Slot>,
     /// The tokens of slots before this have overflowed, so none are kept for them.
     forfeited: u64,
+    /// The slot that found the book empty, on which the grid of [`Book::first_gap`] lies.
+    anchor: u64,
 }
 
 impl Book {
     pub fn insert(&mut self, slot: Slot) {
+        if self.slots.is_empty() {
+            self.anchor = slot.0;
+        }
         self.slots.insert(self.slots.partition_point(|other| *other < slot), slot);
     }
 
@@ -102,7 +112,7 @@ impl Book {
 
     /// Call before taking a token.
     pub fn note_overflow(&mut self, meter: &Meter, full_at: u64, now: u64) {
-        if full_at + meter.patience() <= now {
+        if meter.is_rested(full_at, now) {
             self.forfeited = now.saturating_sub(meter.tolerance / 2 + meter.patience());
         }
     }
@@ -123,9 +133,12 @@ impl Book {
         Some((count as u64, self.slots[self.before(end) - 1].0))
     }
 
-    /// The first free multiple of `step` from `from` on, in a book of distinct multiples.
+    /// The first free time from `from` on, in a book whose slots are whole steps apart.
     pub fn first_gap(&self, from: u64, step: u64) -> u64 {
-        let from = from.next_multiple_of(step);
+        if self.slots.is_empty() {
+            return from;
+        }
+        let from = from + (self.anchor % step + step - from % step) % step;
         let first = self.before(from);
         // The length of the unbroken run that starts at `from`, by bisection.
         let (mut least, mut most) = (0, self.slots.len() - first);

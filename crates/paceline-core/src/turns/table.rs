@@ -78,8 +78,8 @@ impl Buckets {
     }
 
     #[inline]
-    pub fn set(&mut self, client: u64, full_at: u64, now: u64) {
-        if let Some(own) = self.own.entry(client, MOST_CLIENTS, |&full_at| full_at <= now) {
+    pub fn set(&mut self, client: u64, full_at: u64, is_rested: impl Fn(&u64) -> bool) {
+        if let Some(own) = self.own.entry(client, MOST_CLIENTS, is_rested) {
             *own = full_at;
         } else {
             self.shared.resize(SHARED_BUCKETS, 0);

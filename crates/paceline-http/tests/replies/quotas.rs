@@ -83,3 +83,17 @@ fn a_missing_limit_is_used_plus_remaining() {
     let lines = ["x-ratelimit-used: 2", "x-ratelimit-remaining: 598.0", "x-ratelimit-reset: 9"];
     assert_eq!(verdict(&lines).requests, quota(598, 600, WindowEnds(seconds(9)), None));
 }
+
+#[test]
+fn a_policy_with_a_burst_is_a_bucket_and_brings_no_wait() {
+    let read = |policy: &str| {
+        verdict(&[r#"ratelimit: "p";r=0;t=1"#, &format!(r#"ratelimit-policy: "p";{policy}"#)])
+    };
+    let bucket = read("q=4;w=1;paceline-burst=20");
+    assert_eq!(bucket.requests, quota(0, 20, FullAgain(seconds(5)), Some(5)));
+    assert_eq!(bucket.wait, None);
+    for unusable in ["q=4;w=1;paceline-burst=0", "q=0;w=1;paceline-burst=2", "q=4;paceline-burst=2"]
+    {
+        assert_eq!(read(unusable).requests.unwrap().reset, Some(WindowEnds(seconds(1))));
+    }
+}
