@@ -1,16 +1,19 @@
 //! Runs one job under one strategy.
 
 use std::cell::{Cell, RefCell};
+use std::collections::HashMap;
 use std::task::Waker;
 
 use fastrand::Rng;
+use paceline_core::turns::{Decision, Held};
 use paceline_core::{BreakerState, Class, Line, Moment, SettingError, Verdict};
 
 use crate::agenda::{Agenda, Event};
+use crate::gateway::Gateway;
 use crate::record::{Ending, Record, Request};
 use crate::rivals::{Rival, RivalCall};
 use crate::scenario::{Load, Scenario};
-use crate::server::Server;
+use crate::server::{Answer, Server};
 use crate::strategy::{Attempts, SimLine, Strategy, Turn};
 
 /// Timers fire on the next whole millisecond, as tokio's do.
@@ -44,21 +47,25 @@ pub(crate) fn simulate_until(
 ) -> Result<Record, SettingError> {
     let mut rng = Rng::with_seed(seed);
     let seeds: Vec<u64> = (0..scenario.job.clients).map(|_| rng.u64(..)).collect();
+    let gateway = Gateway::new(scenario, strategy, seed)?;
     if strategy == Strategy::Paceline {
         let lines = seeds.iter().map(|&seed| {
             let core = Line::new(scenario.policy.clone(), seed)?;
             Ok(SimLine { core, now: Cell::new(Moment::ZERO) })
         });
         let lines = lines.collect::<Result<Vec<_>, _>>()?;
-        Ok(Engine::new(scenario, seed, rng, |client: usize| lines[client].call()).run(until))
+        Ok(Engine::new(scenario, seed, rng, gateway, |client: usize| lines[client].call())
+            .run(until))
     } else {
         // A job starts anywhere within a second of the clock that its clients share.
         let clock = Rng::with_seed(seed.rotate_left(16)).f64();
         let rival =
             |&seed| RefCell::new(Rival::new(strategy, scenario.unlimited_attempts, clock, seed));
         let rivals: Vec<_> = seeds.iter().map(rival).collect();
-        Ok(Engine::new(scenario, seed, rng, |client: usize| RivalCall::new(&rivals[client]))
-            .run(until))
+        Ok(Engine::new(scenario, seed, rng, gateway, |client: usize| {
+            RivalCall::new(&rivals[client])
+        })
+        .run(until))
     }
 }
 
@@ -81,7 +88,9 @@ struct Caller<A> {
 #[derive(Clone, Copy)]
 struct Flight {
     caller: usize,
+    client: usize,
     call: u32,
+    is_retry: bool,
     number: u64,
     sent_at: f64,
     verdict: Verdict,
@@ -90,6 +99,9 @@ struct Flight {
 struct Engine<'a, A, F> {
     scenario: &'a Scenario,
     server: Server<'a>,
+    gateway: Option<Gateway>,
+    /// The flights that the gateway holds.
+    held: HashMap<usize, Held>,
     new_call: F,
     agenda: Agenda,
     rng: Rng,
@@ -108,12 +120,20 @@ struct Engine<'a, A, F> {
 }
 
 impl<'a, A: Attempts, F: Fn(usize) -> A> Engine<'a, A, F> {
-    fn new(scenario: &'a Scenario, seed: u64, mut rng: Rng, new_call: F) -> Self {
+    fn new(
+        scenario: &'a Scenario,
+        seed: u64,
+        mut rng: Rng,
+        gateway: Option<Gateway>,
+        new_call: F,
+    ) -> Self {
         let job = &scenario.job;
         let shares = vec![0; job.clients as usize];
         Self {
             scenario,
             server: Server::new(&scenario.api, seed),
+            gateway,
+            held: HashMap::new(),
             new_call,
             agenda: Agenda::default(),
             arrivals: rng.fork(),
@@ -269,10 +289,11 @@ impl<'a, A: Attempts, F: Fn(usize) -> A> Engine<'a, A, F> {
 
     fn send(&mut self, caller: usize) {
         self.sent += 1;
-        self.callers[caller].has_sent = true;
+        let is_retry = std::mem::replace(&mut self.callers[caller].has_sent, true);
         self.callers[caller].awaiting = Some(self.sent);
-        let (call, verdict) = (self.callers[caller].call, Class::Success.into());
-        let flight = Flight { caller, call, number: self.sent, sent_at: self.now, verdict };
+        let Caller { client, call, .. } = self.callers[caller];
+        let (number, sent_at, verdict) = (self.sent, self.now, Class::Success.into());
+        let flight = Flight { caller, client, call, is_retry, number, sent_at, verdict };
         let slot = self.free_flights.pop().unwrap_or_else(|| {
             self.flights.push(flight);
             self.flights.len() - 1
@@ -285,9 +306,36 @@ impl<'a, A: Attempts, F: Fn(usize) -> A> Engine<'a, A, F> {
         }
     }
 
+    /// `None` while a gateway holds the request, which then arrives again.
+    fn answer(&mut self, slot: usize) -> Option<Answer> {
+        let (Flight { client, call, is_retry, .. }, now) = (self.flights[slot], self.now);
+        let Some(gateway) = &mut self.gateway else { return Some(self.server.answer(call, now)) };
+        let decision = match self.held.remove(&slot) {
+            Some(held) => gateway.resume(held, now),
+            None => gateway.arrive(client, call, is_retry, now),
+        };
+        match decision {
+            Decision::Admit(standing) => {
+                let mut answer = self.server.answer(call, now);
+                answer.verdict.requests = Some(gateway.quota(standing));
+                Some(answer)
+            }
+            Decision::Refuse(standing) => {
+                Some(Answer { verdict: gateway.refusal(standing), at: now })
+            }
+            Decision::Hold(held) => {
+                let until = held.until.secs_since(Moment::ZERO);
+                let tick = (until * TICKS_PER_SECOND).ceil() / TICKS_PER_SECOND;
+                self.agenda.book(tick.max(now), Event::Arrive(slot));
+                self.held.insert(slot, held);
+                None
+            }
+        }
+    }
+
     fn arrive(&mut self, slot: usize) {
+        let Some(answer) = self.answer(slot) else { return };
         let flight = &mut self.flights[slot];
-        let answer = self.server.answer(flight.call, self.now);
         flight.verdict = answer.verdict;
         self.record.requests.push(Request { at: flight.sent_at, class: answer.verdict.class });
         if answer.verdict.class == Class::Success && self.scenario.api.limit.counts_running() {

@@ -22,6 +22,8 @@ impl Named {
         "herd",
         "retry-after",
         "quota-headers",
+        "turns",
+        "no-turns",
         "bucket-slow",
         "bucket-fast",
         "4-lines",

@@ -75,6 +75,17 @@ pub enum Hints {
     Quota,
 }
 
+/// How a job's requests look to a gateway that hands out turns.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Requests {
+    /// Each call has its own content.
+    Distinct,
+    /// All calls have the same content, but SDKs mark their retries with a header.
+    Identical,
+    /// All calls have the same content, and nothing marks a retry.
+    Unmarked,
+}
+
 /// A stretch of time.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Period {
@@ -111,6 +122,8 @@ pub struct Api {
     pub limit: Limit,
     /// What it says about the quota.
     pub hints: Hints,
+    /// Puts a gateway with the same token bucket in front of it.
+    pub turns: Option<Requests>,
     /// The mean time to serve a request.
     pub latency: f64,
     /// Service times lie evenly within this share of the mean, either way.
@@ -140,6 +153,7 @@ impl Default for Api {
         Self {
             limit: Limit::None,
             hints: Hints::None,
+            turns: None,
             latency: 0.1,
             latency_spread: 0.0,
             round_trip: 0.002,

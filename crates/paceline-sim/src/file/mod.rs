@@ -8,7 +8,7 @@ use toml::Value;
 
 pub use self::section::{FileError, suggest};
 use self::section::{Section, Table, plain, seconds};
-use crate::{Api, Change, Hints, Job, Limit, Load, Period, Scenario, ideal_seconds};
+use crate::{Api, Change, Hints, Job, Limit, Load, Period, Requests, Scenario, ideal_seconds};
 
 /// The longest scenario file, in bytes: far more than every key with a comment.
 pub const LONGEST_FILE: usize = 64 * 1024;
@@ -29,7 +29,7 @@ const DEFAULT_CALLERS: u32 = 64;
 
 const API_KEYS: &str = "limit rate burst concurrency hints latency latency_spread round_trip \
     charges_refusals changes neighbour outage outage_at stall stall_at workers failing_attempts \
-    failing_calls";
+    failing_calls turns";
 const FLEET_KEYS: &str = "calls clients callers arrivals idle rivals_give_up";
 
 #[derive(Default, Deserialize)]
@@ -82,6 +82,7 @@ fn read_api(api: &Section) -> Result<Api, FileError> {
     Ok(Api {
         limit,
         hints: api.choice("hints", &Hints::NAMED)?.unwrap_or(default.hints),
+        turns: read_turns(api, limit)?,
         latency: api.seconds("latency")?.unwrap_or(default.latency),
         latency_spread: api.share("latency_spread")?.unwrap_or(0.0),
         round_trip: api.seconds("round_trip")?.unwrap_or(default.round_trip),
@@ -123,6 +124,20 @@ fn read_limit(api: &Section) -> Result<Limit, FileError> {
         Kind::Fixed => Limit::FixedWindow { count, window, phase: 0.0 },
         _ => Limit::SlidingWindow { count, window },
     })
+}
+
+fn read_turns(api: &Section, limit: Limit) -> Result<Option<Requests>, FileError> {
+    let is_bucket = matches!(limit, Limit::TokenBucket { .. });
+    api.require("turns", is_bucket, "needs a bucket; add `rate`, and remove `limit`")?;
+    for key in ["hints", "charges_refusals", "changes", "neighbour"] {
+        api.require(key, !api.has("turns"), "does not go with `turns`; remove one of them")?;
+    }
+    let looks = [
+        ("distinct", Requests::Distinct),
+        ("identical", Requests::Identical),
+        ("identical-unmarked", Requests::Unmarked),
+    ];
+    api.choice("turns", &looks)
 }
 
 fn read_period(api: &Section, key: &str, start: &str) -> Result<Option<Period>, FileError> {
