@@ -32,6 +32,7 @@ pub enum Entry {
 #[derive(Debug)]
 pub struct Permit {
     at: Moment,
+    number: u64,
     level: u64,
 }
 
@@ -164,7 +165,8 @@ impl Admission {
 
     /// Learns from a request. It keeps its slot.
     pub fn report(&self, permit: Permit, ending: Ending, now: Moment) {
-        let sample = Sample { ending, latency: now.secs_since(permit.at), level: permit.level };
+        let Permit { at, number, level } = permit;
+        let sample = Sample { number, ending, latency: now.secs_since(at), level };
         self.with(|door| door.governor.on_result(sample, door.in_flight, now));
     }
 
@@ -222,7 +224,8 @@ impl Door {
 
     fn admit(&mut self, now: Moment) -> Entry {
         self.admitted += 1;
-        Entry::Admitted(Permit { at: now, level: self.governor.on_admit() })
+        let level = self.governor.on_admit(self.admitted, self.in_flight, now);
+        Entry::Admitted(Permit { at: now, number: self.admitted, level })
     }
 
     fn refuse(&mut self, now: Moment) -> Entry {

@@ -13,6 +13,12 @@ pub(super) const LEAST_LIMIT: f64 = 2.0;
 const SHORTEST_TIMEOUT: f64 = 0.25;
 /// Timeouts must last this many seconds, unlike those of one client closing its connections.
 const COLLAPSE_SPAN: f64 = 0.1;
+/// This share of timeouts needs no other evidence.
+const NEARLY_ALL: f64 = 0.95;
+/// Nor do this many rounds in a row of what a client takes for a collapse.
+const BAD_ROUNDS: u32 = 3;
+/// Timeouts under a new limit are put down to the old backlog for this many times their length.
+const DRAIN: f64 = 5.0;
 /// A limit is lifted when it has shed nothing for this many seconds.
 const CALM: f64 = 5.0;
 /// A limit doubles when nothing has ended under it for this many seconds: streams or long polls
@@ -23,6 +29,8 @@ const LATENCIES: f64 = 3.0;
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Sample {
+    /// Its place among the admissions.
+    pub number: u64,
     pub ending: Ending,
     /// Seconds to the response's head.
     pub latency: f64,
@@ -51,7 +59,10 @@ pub(crate) struct Governor {
     /// Requests without a head yet. The rest of those in flight are streaming.
     awaiting: u64,
     round: Round,
-    first_timeout: Option<Moment>,
+    /// When the round's first timeout came, and its length.
+    first_timeout: Option<(Moment, f64)>,
+    bad_rounds: u32,
+    switched: Moment,
     last_shed: Moment,
     last_result: Moment,
     last_latency: f64,
@@ -66,15 +77,24 @@ impl Governor {
         }
     }
 
-    /// Gives the request's level.
-    pub fn on_admit(&mut self) -> u64 {
+    /// Gives the request's level. `in_flight` includes it.
+    pub fn on_admit(&mut self, number: u64, in_flight: u64, now: Moment) -> u64 {
         let level = self.awaiting;
         self.awaiting += 1;
         if let Mode::Watching(backlog, refusals) = &mut self.mode {
-            backlog.on_admit();
-            refusals.on_admit(level);
+            refusals.on_admit(number, level);
+            if backlog.on_admit(number, level, now) {
+                let limit = backlog.first_limit(now).unwrap_or(f64::INFINITY).min(level as f64);
+                let streaming = in_flight.saturating_sub(self.awaiting);
+                self.switch(Mode::Slow(Search::from_above(limit + streaming as f64)), now);
+            }
         }
         level
+    }
+
+    fn switch(&mut self, mode: Mode, now: Moment) {
+        self.mode = mode;
+        (self.switched, self.last_shed, self.last_result) = (now, now, now);
     }
 
     pub fn on_shed(&mut self, now: Moment) {
@@ -107,16 +127,13 @@ impl Governor {
         if sample.ending == Ending::Answered {
             self.last_latency = sample.latency;
         }
-        let next = if self.has_collapsed(sample, now) {
-            // Twice the client's cut: the upstream must also work off what was abandoned.
+        if let Some(timeout) = self.collapse(sample, now) {
             let held = self.awaiting.min(self.limit().unwrap_or(u64::MAX)) as f64;
-            Some(Mode::Slow(Search::from_below(held * COLLAPSE_CUT.powi(2) + streaming as f64)))
-        } else {
-            self.learn(sample, in_flight, streaming, now)
-        };
-        if let Some(mode) = next {
-            self.mode = mode;
-            self.last_shed = now;
+            // The client's cut, twice over: the upstream must also work off what was abandoned.
+            let limit = held * COLLAPSE_CUT.powi(2) + streaming as f64;
+            self.switch(Mode::Slow(Search::after_timeouts(limit, timeout)), now);
+        } else if let Some(mode) = self.learn(sample, in_flight, streaming, now) {
+            self.switch(mode, now);
         }
     }
 
@@ -124,40 +141,43 @@ impl Governor {
         if self.limit().is_some() && self.has_lasted(self.last_shed, CALM, now) {
             return Some(Mode::default());
         }
-        let is_answered = sample.ending == Ending::Answered;
         match &mut self.mode {
-            Mode::Watching(backlog, _) if is_answered => {
-                let limit = backlog.on_answer(sample.latency, self.awaiting, now)?;
-                Some(Mode::Slow(Search::from_above(limit + streams as f64)))
+            Mode::Watching(backlog, refusals) => {
+                backlog.on_result(sample);
+                let is_refusal =
+                    sample.ending == Ending::Failed && sample.latency < SHORTEST_TIMEOUT;
+                let limit = is_refusal.then(|| refusals.on_failure(sample))??;
+                Some(Mode::Refusing(Cap::new(limit + streams)))
             }
-            Mode::Watching(_, refusals) if sample.ending == Ending::Failed => {
-                Some(Mode::Refusing(Cap::new(refusals.on_failure(sample.level)? + streams)))
-            }
-            Mode::Slow(search) if is_answered => {
-                search.on_answer(sample.latency, in_flight, now);
-                None
-            }
+            Mode::Slow(search) => (!search.holds_after(sample, in_flight, now)).then(Mode::default),
             Mode::Refusing(cap) => (!cap.holds_after(sample, streams)).then(Mode::default),
-            Mode::Watching(..) | Mode::Slow(_) => None,
         }
     }
 
-    /// Whether nearly everything times out, so that there is no latency to learn from.
-    fn has_collapsed(&mut self, sample: Sample, now: Moment) -> bool {
+    /// The timeout's length, if so much times out that there is no latency to learn from.
+    fn collapse(&mut self, sample: Sample, now: Moment) -> Option<f64> {
         if sample.ending != Ending::Answered && sample.latency >= SHORTEST_TIMEOUT {
-            self.first_timeout.get_or_insert(now);
+            self.first_timeout.get_or_insert((now, sample.latency));
             self.round.timeouts += 1;
         }
-        let Some(since) = self.first_timeout else { return false };
+        let (since, timeout) = self.first_timeout?;
         self.round.results += 1;
         if self.round.results < SMALLEST_ROUND || now.secs_since(since) < COLLAPSE_SPAN {
-            return false;
+            return None;
         }
         self.first_timeout = None;
-        let has_collapsed = std::mem::take(&mut self.round).cut() == Some(COLLAPSE_CUT);
-        // What is still out from before a cut says nothing of the limit since.
-        let is_news = self.limit().is_none_or(|limit| sample.level < limit);
-        has_collapsed && is_news && self.awaiting > 0
+        let round = std::mem::take(&mut self.round);
+        self.bad_rounds =
+            if round.cut() == Some(COLLAPSE_CUT) { self.bad_rounds.saturating_add(1) } else { 0 };
+        let is_total = round.timeouts as f64 > round.results as f64 * NEARLY_ALL
+            || self.bad_rounds >= BAD_ROUNDS;
+        // One slow route could explain a smaller share, but would not slow the others.
+        let has_collapsed = is_total
+            || (round.cut().is_some()
+                && matches!(&self.mode, Mode::Watching(backlog, _) if backlog.has_slowed(self.awaiting, now)));
+        let is_drained = now.secs_since(self.switched) > DRAIN * timeout;
+        let is_news = self.limit().is_none() || is_drained;
+        (has_collapsed && is_news && self.awaiting > 0).then_some(timeout)
     }
 
     fn has_lasted(&self, since: Moment, secs: f64, now: Moment) -> bool {

@@ -9,17 +9,21 @@ use crate::admission::Ending;
 
 /// Failures must stand this many standard errors above the usual level. The test is repeated
 /// all day, so the bar is high.
-const SIGNIFICANT: f64 = 4.0;
+const SIGNIFICANT: f64 = 5.0;
 /// No failure may have come under this share of the usual level.
 const NEAR_THE_TOP: f64 = 0.5;
 /// A smaller share of failures is not worth a queue.
 const LEAST_SHARE: f64 = 0.15;
+/// Failures trail admissions. By more than this share, the two tallies are of different times.
+const LAG: f64 = 0.02;
 /// Admissions after which the evidence is stale.
 const MEMORY: f64 = 4096.0;
 
 /// The levels at which requests were admitted and failed, since a first failure.
 #[derive(Debug, Default)]
 pub(super) struct Refusals {
+    /// The number of the latest admission.
+    latest: u64,
     admitted: f64,
     levels: f64,
     squares: f64,
@@ -29,7 +33,8 @@ pub(super) struct Refusals {
 }
 
 impl Refusals {
-    pub fn on_admit(&mut self, level: u64) {
+    pub fn on_admit(&mut self, number: u64, level: u64) {
+        self.latest = number;
         if self.admitted > MEMORY {
             *self = Self::default();
         } else if self.lowest_failed.is_some() {
@@ -40,13 +45,16 @@ impl Refusals {
     }
 
     /// Gives a first limit, once failures clearly come with load.
-    pub fn on_failure(&mut self, level: u64) -> Option<u64> {
+    pub fn on_failure(&mut self, Sample { number, level, .. }: Sample) -> Option<u64> {
         let lowest = self.lowest_failed.map_or(level, |lowest| lowest.min(level));
         self.lowest_failed = Some(lowest);
         self.failures += 1.0;
         self.failed_levels += level as f64;
         let share = self.failures / self.admitted;
         if self.failures < SMALLEST_ROUND as f64 || !(LEAST_SHARE..1.0).contains(&share) {
+            return None;
+        }
+        if self.latest.saturating_sub(number) as f64 > self.admitted * LAG {
             return None;
         }
         let usual = self.levels / self.admitted;
