@@ -7,8 +7,8 @@ import asyncio
 import heapq
 import math
 import time
-from collections.abc import AsyncIterator, Callable
-from contextlib import asynccontextmanager
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from dataclasses import dataclass
 
 from aiohttp import web
@@ -17,6 +17,8 @@ from limiters import Limiter
 
 # Room for every caller to connect at once; a dropped SYN would cost its call a second.
 BACKLOG = 1024
+# By then every client has left, so unfinished answers are of no use.
+SHUTDOWN_SECONDS = 0.1
 
 OPENAI_ANSWER = {
     "id": "chatcmpl-bench",
@@ -104,6 +106,20 @@ class Tally:
     seconds: float = 0.0
 
 
+@asynccontextmanager
+async def serve(answer: Callable[[web.BaseRequest], Awaitable[web.Response]]) -> AsyncIterator[str]:
+    """Listens on a free loopback port, and yields the origin."""
+    runner = web.ServerRunner(
+        web.Server(answer, access_log=None), shutdown_timeout=SHUTDOWN_SECONDS
+    )
+    await runner.setup()
+    try:
+        await web.TCPSite(runner, "127.0.0.1", 0, backlog=BACKLOG).start()
+        yield f"http://127.0.0.1:{runner.addresses[0][1]}"
+    finally:
+        await runner.cleanup()
+
+
 class Api:
     """The server for one run."""
 
@@ -115,16 +131,8 @@ class Api:
         self._down_until = -math.inf
         self._has_replied = False
 
-    @asynccontextmanager
-    async def serve(self) -> AsyncIterator[str]:
-        """Listens on a free loopback port, and yields the origin."""
-        runner = web.ServerRunner(web.Server(self._answer, access_log=None))
-        await runner.setup()
-        try:
-            await web.TCPSite(runner, "127.0.0.1", 0, backlog=BACKLOG).start()
-            yield f"http://127.0.0.1:{runner.addresses[0][1]}"
-        finally:
-            await runner.cleanup()
+    def serve(self) -> AbstractAsyncContextManager[str]:
+        return serve(self._answer)
 
     async def _answer(self, request: web.BaseRequest) -> web.Response:
         await request.read()

@@ -9,6 +9,7 @@ import argparse
 import json
 import multiprocessing
 import time
+import uuid
 from collections import Counter
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
@@ -28,7 +29,7 @@ START_TIMEOUT = 120.0
 Call = Callable[[], object]
 
 
-def openai_call(_threads: int, retries: int | None = None) -> Call:
+def openai_call(_threads: int, retries: int | None = None, *, distinct: bool = False) -> Call:
     """The `openai` package, at its defaults but for any `retries`."""
     import openai
 
@@ -36,7 +37,8 @@ def openai_call(_threads: int, retries: int | None = None) -> Call:
     completions = client.chat.completions
 
     def call() -> object:
-        reply = completions.create(model="bench", messages=[{"role": "user", "content": "ping"}])
+        text = f"ping {uuid.uuid4()}" if distinct else "ping"
+        reply = completions.create(model="bench", messages=[{"role": "user", "content": text}])
         return reply.choices[0].message.content
 
     return call
@@ -67,6 +69,7 @@ def botocore_call(threads: int) -> Call:
 SDKS: dict[str, Callable[[int], Call]] = {
     "openai": openai_call,
     "openai-retries": partial(openai_call, retries=OPENAI_RETRIES),
+    "openai-distinct": partial(openai_call, distinct=True),
     "botocore": botocore_call,
 }
 

@@ -5,13 +5,14 @@ import json
 import os
 import signal
 import sys
-from contextlib import suppress
+from collections.abc import Callable
+from contextlib import AbstractAsyncContextManager, nullcontext, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 from api import Api, Behaviour
 
-# Each client's SDK. Only `paceline` runs under `paceline run`.
+# The SDK of each client that `live` compares. Only `paceline` runs under `paceline run`.
 CLIENTS = {
     "paceline": "openai",
     "openai": "openai",
@@ -84,7 +85,7 @@ def command(client: str, job: Job) -> list[str]:
     wrapper = [os.environ["PACELINE_BIN"], "run", "--"] if client == "paceline" else []
     script = str(Path(__file__).with_name("job.py"))
     size = [f"--calls={job.calls}", f"--processes={job.processes}", f"--threads={job.threads}"]
-    return [*wrapper, sys.executable, script, CLIENTS[client], *size]
+    return [*wrapper, sys.executable, script, CLIENTS.get(client, client), *size]
 
 
 async def output_of(argv: list[str], env: dict[str, str], limit: float) -> bytes:
@@ -112,10 +113,16 @@ async def output_of(argv: list[str], env: dict[str, str], limit: float) -> bytes
     return output
 
 
-async def measure(client: str, job: Job, behaviour: Behaviour) -> Result:
+async def measure(
+    client: str,
+    job: Job,
+    behaviour: Behaviour,
+    front: Callable[[str], AbstractAsyncContextManager[str]] = nullcontext,
+) -> Result:
+    """`front` puts a server before the API's origin, and yields its own."""
     ideal = behaviour.ideal_seconds(job.calls, job.callers)
     api = Api(behaviour)
-    async with api.serve() as origin:
+    async with api.serve() as behind, front(behind) as origin:
         limit = STUCK_FACTOR * ideal + STUCK_ALLOWANCE
         outcome = json.loads(await output_of(command(client, job), environment(origin), limit))
 

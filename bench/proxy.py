@@ -1,16 +1,13 @@
 """What the proxy costs in CPU time and memory, beside nginx and HAProxy in the same run."""
 
-import argparse
-import asyncio
 import json
-import os
-import resource
 import sys
-import tempfile
 from contextlib import AsyncExitStack
 from dataclasses import asdict, dataclass, field, replace
+from functools import partial
 from pathlib import Path
 
+from cases import choose, run_in_folder, verdicts
 from measure import JobError
 from proxy_load import Requests, Streams
 from proxy_servers import KIB, LARGE_BYTES, Setup, Upstream, find, proxy, upstream
@@ -20,8 +17,6 @@ MAX_CPU_RATIO = 1.15
 MAX_PEAK_MIB = 25
 MAX_STREAM_KIB = 50
 STREAMS = 2000
-# A stream takes two descriptors in the proxy and two here.
-DESCRIPTORS = 8192
 
 # nginx's defaults would pass large bodies on in 4 KiB pieces, or through a file.
 LARGE_BUFFERS = "proxy_buffers 8 64k; proxy_buffer_size 64k; client_body_buffer_size 256k;"
@@ -154,8 +149,7 @@ def as_text(results: dict[str, Costs]) -> str:
             cpu = [figure(cost.cpu_us, 1), figure(ratio(cost, costs["nginx"]), 2)]
             memory = [figure(cost.peak_mib, 1), figure(cost.stream_kib, 1)]
             rows.append([case, name, str(cost.requests), *cpu, *memory])
-    verdicts = [f"{'met' if met else 'MISSED'}: {name}" for name, met in targets(results).items()]
-    return "\n".join([table(rows, labels=2), "", *verdicts]).rstrip()
+    return "\n".join([table(rows, labels=2), "", *verdicts(targets(results))]).rstrip()
 
 
 def as_json(results: dict[str, Costs]) -> str:
@@ -169,33 +163,10 @@ def as_json(results: dict[str, Costs]) -> str:
     return json.dumps({"cases": cases, "targets": targets(results)}, indent=2)
 
 
-def parse_args() -> argparse.Namespace:
-    parser = argparse.ArgumentParser("bench/run proxy", description=__doc__)
-    add = parser.add_argument
-    listing = f"cases to run (default: all): {', '.join(CASES)}"
-    add("--case", action="extend", nargs="+", choices=CASES, metavar="NAME", help=listing)
-    add("--json", action="store_true", help="print JSON instead of a table")
-    args = parser.parse_args()
-    if "PACELINE_BIN" not in os.environ:
-        parser.error("PACELINE_BIN is not set; start this with `bench/run proxy`")
-    if not Path("/proc/self/stat").exists():
-        parser.error("this benchmark reads /proc, so it needs Linux")
-    return args
-
-
 def main() -> None:
-    args = parse_args()
-    _, allowed = resource.getrlimit(resource.RLIMIT_NOFILE)
-    if allowed < DESCRIPTORS:
-        sys.exit(f"error: this needs {DESCRIPTORS} open files; raise `ulimit -Hn`")
-    resource.setrlimit(resource.RLIMIT_NOFILE, (DESCRIPTORS, allowed))
-    names = [name for name in CASES if name in (args.case or CASES)]
-    try:
-        with tempfile.TemporaryDirectory() as files:
-            results = asyncio.run(run(names, Path(files)))
-    except JobError as error:
-        sys.exit(f"error: {error}")
-    print((as_json if args.json else as_text)(results))
+    choice = choose("proxy", __doc__, CASES)
+    results = run_in_folder(partial(run, choice.names))
+    print((as_json if choice.json else as_text)(results))
     sys.exit(0 if all(targets(results).values()) else 1)
 
 

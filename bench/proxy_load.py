@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import secrets
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from dataclasses import dataclass
@@ -36,6 +37,16 @@ function done(summary)
 end
 """
 
+# Gives each request a value of its own in one header.
+DISTINCT = """
+local count = 0
+function request()
+    count = count + 1
+    wrk.headers["{header}"] = "{prefix}-" .. count
+    return wrk.format()
+end
+"""
+
 # Together the events are longer than a proxy's buffer, so that all of it has been used.
 EVENTS = 20
 EVENT = b'data: {"delta": "' + b"x" * 490 + b'"}\n\n'
@@ -52,11 +63,14 @@ class Requests:
     path: str = "/small"
     connections: int = 64
     body: bytes | None = None
+    distinct_header: str | None = None
+    may_be_refused: bool = False
 
     async def send(self, server: Server, seconds: int, files: Path) -> int:
-        """Returns how many replies came, all of which were 2xx."""
+        """Returns how many replies came, all of which were 2xx unless they `may_be_refused`."""
         script, body = files / "load.lua", files / "request"
-        script.write_text(SCRIPT)
+        distinct = DISTINCT.format(header=self.distinct_header, prefix=secrets.token_hex(8))
+        script.write_text(SCRIPT + (distinct if self.distinct_header else ""))
         argv = [find("wrk"), "-t1", f"-c{self.connections}", f"-d{seconds}s", f"-s{script}"]
         argv += [f"--timeout={LIMIT_SECONDS}s", f"http://127.0.0.1:{server.port}{self.path}"]
         if self.body is not None:
@@ -64,7 +78,7 @@ class Requests:
             argv += ["--", str(body)]
         output = await output_of(argv, dict(os.environ), LIMIT_SECONDS)
         replies, others, broken = map(int, output.splitlines()[-1].split())
-        if others or broken or not replies:
+        if (others and not self.may_be_refused) or broken or not replies:
             raise JobError(f"{replies} replies, {others} not 2xx, {broken} broken connections")
         return replies
 

@@ -37,6 +37,7 @@ http {{
     client_max_body_size 0;
     proxy_http_version 1.1;
     proxy_set_header Connection "";
+    {http}
     upstream next {{ server 127.0.0.1:{next_port}; keepalive 1024; keepalive_requests 100000000; }}
     server {{ {server} }}
 }}
@@ -147,11 +148,13 @@ def accepts(port: int) -> bool:
         return probe.connect_ex(("127.0.0.1", port)) == 0
 
 
-def nginx_argv(prefix: Path, server: str, next_port: int, workers: int = 1) -> list[str]:
+def nginx_argv(
+    prefix: Path, server: str, next_port: int, workers: int = 1, http: str = ""
+) -> list[str]:
     master = "on" if workers > 1 else "off"
     config = prefix / "nginx.conf"
     config.write_text(
-        NGINX.format(workers=workers, master=master, next_port=next_port, server=server)
+        NGINX.format(workers=workers, master=master, next_port=next_port, server=server, http=http)
     )
     return [find("nginx"), "-p", str(prefix), "-c", str(config), "-e", "stderr"]
 
@@ -196,6 +199,8 @@ class Setup:
     tls: bool = False
     workers: int = 1
     provider: str | None = None
+    command: tuple[str, ...] = ("proxy",)
+    nginx_http: str = ""
     nginx_tuning: str = ""
 
 
@@ -208,14 +213,14 @@ async def proxy(name: str, setup: Setup, to: Upstream) -> AsyncIterator[Server]:
         server = NGINX_PROXY.format(
             port=port, reuseport=reuseport, tuning=setup.nginx_tuning, scheme=scheme
         )
-        argv = nginx_argv(prefix, server, next_port, setup.workers)
+        argv = nginx_argv(prefix, server, next_port, setup.workers, setup.nginx_http)
     elif name == "haproxy":
         config = prefix / "haproxy.cfg"
         config.write_text(HAPROXY.format(port=port, next_port=next_port))
         argv = [find("haproxy"), "-db", "-f", str(config)]
     else:
         argv = ["env", f"SSL_CERT_FILE={to.files}/certificate.pem", os.environ["PACELINE_BIN"]]
-        argv += ["proxy", f"--listen=127.0.0.1:{port}", f"--workers={setup.workers}"]
+        argv += [*setup.command, f"--listen=127.0.0.1:{port}", f"--workers={setup.workers}"]
         argv += [f"--upstream={scheme}://127.0.0.1:{next_port}"]
         argv += [f"--provider={setup.provider}"] if setup.provider else []
     async with listening(argv, port, prefix) as running:

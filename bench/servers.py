@@ -1,4 +1,4 @@
-"""The real programs that a benchmark starts on loopback: paceline's proxy and nginx."""
+"""The real programs that a benchmark starts on loopback: paceline and nginx."""
 
 import asyncio
 import os
@@ -6,7 +6,7 @@ import re
 import shutil
 import socket
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager, suppress
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -95,11 +95,20 @@ def text_so_far(file: Path) -> str:
 
 
 @asynccontextmanager
-async def proxy(upstream: str, log: Path, *flags: str) -> AsyncIterator[str]:
-    """A `bulk` proxy that is told nothing of the quota. Yields its origin."""
-    argv = [os.environ["PACELINE_BIN"], "proxy", "--profile=bulk", "--listen=127.0.0.1:0"]
-    async with started([*argv, *flags, f"--upstream={upstream}"], upstream, log) as program:
+async def paceline(command: list[str], upstream: str, log: Path) -> AsyncIterator[str]:
+    """Yields the origin on which the command listens."""
+    argv = [os.environ["PACELINE_BIN"], *command, "--listen=127.0.0.1:0", f"--upstream={upstream}"]
+    async with started(argv, upstream, log) as program:
         yield await program.wait_for(r"listening on (\S+) ", log)
+
+
+def proxy(upstream: str, log: Path, *flags: str) -> AbstractAsyncContextManager[str]:
+    """A `bulk` proxy that is told nothing of the quota."""
+    return paceline(["proxy", "--profile=bulk", *flags], upstream, log)
+
+
+def gateway(upstream: str, log: Path, flags: list[str]) -> AbstractAsyncContextManager[str]:
+    return paceline(["gateway", *flags], upstream, log)
 
 
 def find_nginx() -> str:
