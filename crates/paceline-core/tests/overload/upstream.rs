@@ -84,10 +84,9 @@ impl Upstream {
     }
 
     pub fn abandon(&mut self, id: usize) {
-        if matches!(self.kind, Kind::Thrashing | Kind::Collapsing) {
-            if let Some(done) = self.done_at.remove(&id) {
-                self.running.remove(&(done, id));
-            }
+        let cancels = matches!(self.kind, Kind::Thrashing | Kind::Collapsing);
+        if let Some(done) = self.done_at.remove(&id).filter(|_| cancels) {
+            self.running.remove(&(done, id));
         }
     }
 
