@@ -31,6 +31,8 @@ mod judge;
 mod judged;
 mod line;
 mod lines;
+#[cfg(all(feature = "redis", feature = "server"))]
+mod redis;
 #[cfg(feature = "server")]
 pub mod server;
 #[cfg(feature = "tower")]

@@ -1,5 +1,18 @@
-//! The server's half, as tower layers.
+//! The server's half, as tower layers. Stack them in this order, outermost first:
+//!
+//! 1. [`QuotaLayer`] limits each client and all together, and gives a refused request its own turn.
+//! 2. [`IdempotencyLayer`] runs a request with an `Idempotency-Key` at most once. Its [`KeyStore`]
+//!    needs the `sqlite` or the `redis` feature.
+//! 3. [`OverloadLayer`] learns how much the service can take, and sheds the least urgent work.
+//!
+//! A replay then counts against the quota but takes no slot, and a shed request keeps its key free.
+//!
+//! Extensions carry what the layers cannot see. Put [`PeerAddr`] on every request and [`Urgency`] on
+//! those that matter more or less, and [`NotRun`] on a response when nothing was done. The
+//! `axum_server` example shows a whole server.
 
+#[cfg(any(feature = "redis", feature = "sqlite"))]
+mod idempotency;
 mod not_run;
 mod overload;
 mod client_key;
@@ -14,3 +27,8 @@ pub use client_key::{ClientKey, PeerAddr};
 pub use overload::{Overload, OverloadBody, OverloadBuilder, OverloadFuture, OverloadLayer, Urgency};
 pub use paceline_core::OverloadSnapshot;
 pub use quota::{QuotaBody, QuotaBuilder, QuotaFuture, QuotaLayer, QuotaService, QuotaSnapshot};
+#[cfg(any(feature = "redis", feature = "sqlite"))]
+pub use idempotency::{
+    Idempotency, IdempotencyBody, IdempotencyFuture, IdempotencyLayer, IdempotencySnapshot,
+    KeyStore, StoreError,
+};

@@ -1,0 +1,137 @@
+//! One request's dealings with the store: taking its key, and leaving the outcome under it.
+
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
+
+use bytes::Bytes;
+use http::StatusCode;
+use tokio::time::{Instant, sleep};
+
+use super::Shared;
+use super::answers::{self, Answer};
+use super::identity::Identity;
+use super::outcome::{self, Outcome};
+use super::store::{Failure, Lease, Record, StoreError, Ticket};
+
+/// How long an outcome is offered to a failing store: enough for a restart or a failover.
+const PERSIST_FOR: Duration = Duration::from_secs(60);
+const PERSIST_PAUSE: Duration = Duration::from_millis(250);
+
+pub(super) enum Ending {
+    /// Nothing ran, so the key is free again.
+    Release,
+    /// An encoded reply, and the status to keep if there is no room for it.
+    Reply(Bytes, StatusCode),
+    NotKept(StatusCode),
+    Unknown,
+}
+
+pub(super) struct Claim<'a> {
+    shared: &'a Shared,
+    ticket: Ticket,
+    state: State,
+    lease: Option<Lease<'a>>,
+}
+
+enum State {
+    Open,
+    /// The store did not say whether it took the claim, and nothing ran.
+    InDoubt,
+    Unsaved(Ending),
+    Closed,
+}
+
+impl<'a> Claim<'a> {
+    pub fn new(shared: &'a Shared, ticket: Ticket) -> Self {
+        Self { shared, ticket, state: State::Closed, lease: None }
+    }
+
+    /// Takes the key, or returns the answer to give instead of running the request.
+    pub async fn take(&mut self, identity: &Identity) -> Option<Answer> {
+        let Shared { store, counts, .. } = self.shared;
+        match self.noted(store.claim(self.ticket, identity.fingerprint).await) {
+            Ok(None) => {
+                self.state = State::Open;
+                self.lease = Some(store.lease(self.ticket));
+                counts.ran.fetch_add(1, Relaxed);
+                None
+            }
+            Ok(Some(record)) => Some(self.answer_repeat(identity, record)),
+            Err(error) => {
+                if error.kind == Failure::InDoubt {
+                    self.state = State::InDoubt;
+                }
+                Some(answers::store_failed(&error))
+            }
+        }
+    }
+
+    fn answer_repeat(&self, identity: &Identity, record: Record) -> Answer {
+        let counts = &self.shared.counts;
+        let mismatch = identity.difference(&record.fingerprint);
+        let (count, answer) = match (mismatch, record.outcome.map(Outcome::decode)) {
+            (Some(detail), _) => (&counts.mismatched, answers::mismatch(detail)),
+            (_, Some(Outcome::Reply(reply))) => (&counts.replayed, answers::replay(*reply)),
+            (_, Some(Outcome::NotKept(status))) => (&counts.not_stored, answers::not_kept(status)),
+            (_, None) if record.is_leased => (&counts.in_progress, answers::in_progress()),
+            (_, None | Some(Outcome::Unknown)) => (&counts.unknown, answers::unknown()),
+        };
+        count.fetch_add(1, Relaxed);
+        answer
+    }
+
+    /// Tries once to store the ending, unless the claim has one. [`Self::close`] tries again.
+    pub async fn settle(&mut self, ending: Ending) {
+        if matches!(self.state, State::Open) {
+            self.state = State::Unsaved(ending);
+            self.save().await;
+        }
+    }
+
+    /// Keeps at whatever the store has not taken yet, for a bounded time.
+    pub async fn close(mut self) {
+        let deadline = Instant::now() + PERSIST_FOR;
+        while !matches!(self.state, State::Closed) {
+            if Instant::now() >= deadline {
+                tracing::warn!(
+                    "the key store stayed down, so a key may answer \"outcome unknown\""
+                );
+                return;
+            }
+            sleep(PERSIST_PAUSE).await;
+            self.save().await;
+        }
+    }
+
+    async fn save(&mut self) {
+        let (store, ticket) = (&self.shared.store, self.ticket);
+        let result = match &self.state {
+            State::Open | State::Closed => Ok(()),
+            State::InDoubt => match store.release(ticket).await {
+                // The claim may still be on its way, on a connection that was given up.
+                Ok(false) => return self.state = State::Unsaved(Ending::Release),
+                result => result.map(drop),
+            },
+            State::Unsaved(Ending::Release) => store.release(ticket).await.map(drop),
+            State::Unsaved(Ending::Unknown) => store.finish(ticket, outcome::unknown()).await,
+            State::Unsaved(Ending::NotKept(status)) => {
+                store.finish(ticket, outcome::not_kept(*status)).await
+            }
+            State::Unsaved(Ending::Reply(reply, status)) => {
+                match store.finish(ticket, reply.clone()).await {
+                    Err(error) if error.kind == Failure::Full => {
+                        store.finish(ticket, outcome::not_kept(*status)).await
+                    }
+                    result => result,
+                }
+            }
+        };
+        if self.noted(result).is_ok() {
+            (self.state, self.lease) = (State::Closed, None);
+        }
+    }
+
+    fn noted<T>(&self, result: Result<T, StoreError>) -> Result<T, StoreError> {
+        result.inspect_err(|error| self.shared.note_store_error(error))
+    }
+}
