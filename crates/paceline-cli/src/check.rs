@@ -1,47 +1,82 @@
-//! `paceline check`: reads a config as the proxy would, and says what it holds.
+//! `paceline check`: reads a config as its command would, and says what it holds.
 
 use std::io::Write;
 use std::path::PathBuf;
 
-use serde_json::json;
+use serde_json::{Value, json};
 
-use crate::config::{Api, Config};
+use crate::config::gateway::Gated;
+use crate::config::proxy::Proxied;
+use crate::config::{Api, Side, Source};
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// The proxy's TOML file
+    /// The TOML file of a proxy or a gateway
     file: PathBuf,
     /// Print the summary as JSON
     #[arg(long)]
     json: bool,
 }
 
+/// What is particular to a side, in words and as JSON, and the names of its rules.
+type Summary = (String, Value, Vec<String>);
+
 pub fn run(args: Args) -> anyhow::Result<()> {
-    let config = Config::read(&args.file)?;
-    config.require_upstream()?;
-    let mut out = std::io::stdout().lock();
-    if args.json {
-        let describe = |api: &Api| {
-            json!({
-                "name": api.name,
-                "origin": api.upstream.to_string(),
-                "provider": api.provider().to_string(),
-                "rules": rule_names(api),
-            })
-        };
-        let upstreams = Vec::from_iter(config.apis.iter().map(describe));
-        let summary =
-            json!({ "listen": config.listen, "admin": config.admin, "upstreams": upstreams });
-        return Ok(writeln!(out, "{summary}")?);
+    let source = Source::read(&args.file)?;
+    if source.is_for::<Gated>() {
+        report(&source, args.json, summarize_gated)
+    } else {
+        report(&source, args.json, summarize_proxied)
     }
-    writeln!(out, "The file is valid. It listens on {}.", config.listen)?;
-    for api in &config.apis {
-        let rules = if api.rules.is_empty() { "none".into() } else { rule_names(api).join(", ") };
-        writeln!(out, "{}: {} as {}; rules: {rules}", api.name, api.upstream, api.provider())?;
-    }
-    Ok(())
 }
 
-fn rule_names(api: &Api) -> Vec<&str> {
-    api.rules.iter().map(|rule| rule.name.as_str()).collect()
+fn summarize_proxied(api: &Api<Proxied>) -> Summary {
+    let rules = api.side.rules.iter().map(|rule| rule.name.clone()).collect();
+    let provider = api.provider().to_string();
+    (format!("as {provider}"), json!({ "provider": provider }), rules)
+}
+
+fn summarize_gated(Api { side, .. }: &Api<Gated>) -> Summary {
+    let guards = [
+        side.client.rate.map(|rate| format!("{rate} for each client")),
+        side.total.rate.map(|rate| format!("{rate} in all")),
+        side.store.as_ref().map(|store| format!("keys in {}", store.kind())),
+        Some("load shedding".into()),
+    ];
+    let guards = Vec::from_iter(guards.into_iter().flatten());
+    let rules = side.priorities.rules.iter().map(|rule| rule.name.clone()).collect();
+    (format!("behind {}", guards.join(", ")), json!({ "guards": guards }), rules)
+}
+
+fn report<S: Side>(
+    source: &Source,
+    as_json: bool,
+    summarize: fn(&Api<S>) -> Summary,
+) -> anyhow::Result<()> {
+    let config = source.parse::<S>()?;
+    config.require_upstream()?;
+    let mut out = std::io::stdout().lock();
+    if as_json {
+        let describe = |api: &Api<S>| {
+            let (_, mut upstream, rules) = summarize(api);
+            upstream["name"] = json!(api.name);
+            upstream["origin"] = json!(api.upstream.to_string());
+            upstream["rules"] = json!(rules);
+            upstream
+        };
+        let summary = json!({
+            "command": S::COMMAND,
+            "listen": config.listen,
+            "admin": config.admin,
+            "upstreams": Vec::from_iter(config.apis.iter().map(describe)),
+        });
+        return Ok(writeln!(out, "{summary}")?);
+    }
+    writeln!(out, "The file is valid. The {} listens on {}.", S::COMMAND, config.listen)?;
+    for api in &config.apis {
+        let (words, _, rules) = summarize(api);
+        let rules = if rules.is_empty() { "none".into() } else { rules.join(", ") };
+        writeln!(out, "{}: {} {words}; rules: {rules}", api.name, api.upstream)?;
+    }
+    Ok(())
 }

@@ -131,8 +131,9 @@ fn millis(duration: Duration) -> u64 {
     duration.as_millis().try_into().unwrap_or(u64::MAX)
 }
 
+/// Bounds the lines of one kind.
 #[derive(Default)]
-struct Ration(Mutex<Second>);
+pub struct Ration(Mutex<Second>);
 
 #[derive(Default)]
 struct Second {
@@ -143,7 +144,7 @@ struct Second {
 
 impl Ration {
     /// Allows a line or not. An allowed one comes with the number skipped before it, if any were.
-    fn take(&self) -> Option<Option<u64>> {
+    pub fn take(&self) -> Option<Option<u64>> {
         self.take_at(Instant::now())
     }
 

@@ -3,11 +3,14 @@
 mod admin;
 mod check;
 mod config;
+mod daemon;
 mod demo;
 mod explain;
 mod forward;
+mod gateway;
 mod logs;
 mod proxy;
+mod routing;
 mod run;
 mod schedule;
 mod serve;
@@ -37,9 +40,11 @@ enum Command {
     Run(run::Args),
     /// Serve a proxy that paces and retries calls to APIs
     Proxy(proxy::Args),
-    /// Find the mistakes in a proxy's config file
+    /// Serve a gateway that guards your own API with quotas, load shedding and idempotency keys
+    Gateway(gateway::Args),
+    /// Find the mistakes in a proxy's or gateway's config file
     Check(check::Args),
-    /// Show what a running proxy is doing, and why calls wait
+    /// Show what a running proxy or gateway is doing, and why calls wait
     Status(admin::query::Args),
     /// Compare plain backoff with paceline on a built-in API; needs no key or network
     Demo(demo::Args),
@@ -60,6 +65,7 @@ fn main() -> ExitCode {
     let result = match cli.command {
         Command::Run(args) => run::run(args).map(|child_code| code = child_code),
         Command::Proxy(args) => return proxy::run(args),
+        Command::Gateway(args) => return gateway::run(args),
         Command::Check(args) => check::run(args),
         Command::Status(args) => admin::query::run(args),
         Command::Demo(args) => demo::run(args),

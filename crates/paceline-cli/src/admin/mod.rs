@@ -2,8 +2,9 @@
 
 pub mod metrics;
 pub mod query;
-mod status;
+pub mod status;
 
+use std::net::SocketAddr;
 use std::sync::Arc;
 
 use bytes::Bytes;
@@ -12,36 +13,39 @@ use http::{HeaderValue, Method, Request, Response, StatusCode};
 use http_body_util::Full;
 use hyper::body::Incoming;
 use metrics_exporter_prometheus::PrometheusHandle;
-use serde_json::json;
 
-use crate::proxy::Route;
+use crate::daemon::Served;
 use crate::serve::{Guard, Handler, Problem, Stats};
+use status::Status;
 
 #[derive(Clone)]
 pub struct Admin {
     pub guard: Guard,
-    pub routes: Vec<Arc<Route>>,
+    pub upstreams: Vec<Arc<dyn Served>>,
     pub metrics: PrometheusHandle,
-    /// Those of the proxy's own listener.
+    /// Those of the listener that serves clients.
     pub stats: Arc<Stats>,
 }
 
 impl Admin {
+    fn status(&self) -> Status {
+        Status {
+            draining: self.stats.is_draining(),
+            connections: self.stats.open_connections(),
+            upstreams: self.upstreams.iter().map(|upstream| upstream.status()).collect(),
+        }
+    }
+
     /// The content type and the text at `path`.
     fn page(&self, path: &str) -> Result<(&'static str, String), Problem> {
-        let is_draining = self.stats.is_draining();
         match path {
-            "/healthz" if is_draining => {
+            "/healthz" if self.stats.is_draining() => {
                 Err(Problem::new(StatusCode::SERVICE_UNAVAILABLE, "closed", "shutting down"))
             }
             "/healthz" => Ok(("text/plain", "ok\n".into())),
-            "/status" => {
-                let upstreams = Vec::from_iter(self.routes.iter().map(|it| status::of_route(it)));
-                let status = json!({ "draining": is_draining, "connections": self.stats.open_connections(), "upstreams": upstreams });
-                Ok(("application/json", format!("{status:#}\n")))
-            }
+            "/status" => Ok(("application/json", self.status().to_json() + "\n")),
             "/metrics" => {
-                let page = metrics::render(&self.metrics, &self.stats, &self.routes);
+                let page = metrics::render(&self.metrics, &self.stats, &self.status().upstreams);
                 Ok(("text/plain; version=0.0.4", page))
             }
             _ => {
@@ -55,7 +59,7 @@ impl Admin {
 impl Handler for Admin {
     type Body = Full<Bytes>;
 
-    async fn handle(&self, request: Request<Incoming>) -> Response<Self::Body> {
+    async fn handle(&self, request: Request<Incoming>, _: SocketAddr) -> Response<Self::Body> {
         let page = self.guard.check(request.headers()).and_then(|()| match *request.method() {
             Method::GET | Method::HEAD => self.page(request.uri().path()),
             _ => Err(Problem::new(StatusCode::METHOD_NOT_ALLOWED, "bad_request", "use GET")),

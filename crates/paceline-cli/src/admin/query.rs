@@ -1,4 +1,4 @@
-//! `paceline status`: asks an admin listener what each upstream's line is doing.
+//! `paceline status`: asks an admin listener what is happening at each upstream.
 
 use std::io::Write;
 use std::net::SocketAddr;
@@ -10,9 +10,9 @@ use http::Request;
 use http::header::HOST;
 use http_body_util::{BodyExt, Empty, Limited};
 use hyper_util::rt::TokioIo;
-use serde_json::Value;
 use tokio::net::TcpStream;
 
+use super::status::Status;
 use crate::serve::parse_address;
 
 /// The listener has a thread of its own, so even a busy proxy answers far sooner.
@@ -22,7 +22,7 @@ const LONGEST_STATUS: usize = 32 << 20;
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// The address that the proxy was given as --admin
+    /// The address that a proxy or gateway was given as --admin
     #[arg(long, value_name = "ADDR", value_parser = parse_address)]
     admin: SocketAddr,
     /// Print the whole status as JSON
@@ -35,22 +35,22 @@ pub fn run(args: Args) -> anyhow::Result<()> {
     let status = runtime
         .block_on(async { tokio::time::timeout(PATIENCE, fetch(args.admin)).await? })
         .with_context(|| {
-            format!("no status from {}; is it a proxy's --admin address?", args.admin)
+            format!("no status from {}; is it a proxy's or gateway's --admin address?", args.admin)
         })?;
     let mut out = std::io::stdout().lock();
     if args.json {
-        return Ok(writeln!(out, "{status:#}")?);
+        return Ok(writeln!(out, "{}", status.to_json())?);
     }
-    if status["draining"] == true {
-        writeln!(out, "The proxy is shutting down.")?;
+    if status.draining {
+        writeln!(out, "It is shutting down.")?;
     }
-    for upstream in status["upstreams"].as_array().into_iter().flatten() {
-        writeln!(out, "{}", describe(upstream).replace(char::is_control, " "))?;
+    for upstream in &status.upstreams {
+        writeln!(out, "{}", upstream.to_string().replace(char::is_control, " "))?;
     }
     Ok(())
 }
 
-async fn fetch(address: SocketAddr) -> anyhow::Result<Value> {
+async fn fetch(address: SocketAddr) -> anyhow::Result<Status> {
     let stream = TokioIo::new(TcpStream::connect(address).await?);
     let (mut sender, connection) = hyper::client::conn::http1::handshake(stream).await?;
     tokio::spawn(connection);
@@ -58,18 +58,6 @@ async fn fetch(address: SocketAddr) -> anyhow::Result<Value> {
     let response = sender.send_request(request.body(Empty::<Bytes>::new())?).await?;
     ensure!(response.status().is_success(), "it answered {}", response.status());
     let body = Limited::new(response.into_body(), LONGEST_STATUS).collect().await;
-    let status: Value =
-        serde_json::from_slice(&body.map_err(anyhow::Error::from_boxed)?.to_bytes())?;
-    ensure!(status["upstreams"].is_array(), "its answer lists no upstreams");
-    Ok(status)
-}
-
-fn describe(upstream: &Value) -> String {
-    let [calls, retries, gave_up, in_flight, queued] =
-        ["calls", "retries", "gave_up", "in_flight", "queued"].map(|field| &upstream[field]);
-    let name = upstream["name"].as_str().unwrap_or_default();
-    let why = upstream["waiting_because"].as_str().unwrap_or("nothing is waiting");
-    format!(
-        "{name}: {why} (calls {calls}, retries {retries}, gave up {gave_up}, in flight {in_flight}, queued {queued})"
-    )
+    let body = body.map_err(anyhow::Error::from_boxed)?.to_bytes();
+    serde_json::from_slice(&body).context("its answer lists no upstreams in the form expected")
 }

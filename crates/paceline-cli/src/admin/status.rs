@@ -1,71 +1,118 @@
-//! What each upstream's line is doing, as JSON.
+//! The form of `/status`, from which the metrics and `paceline status` are made too.
 
-use paceline::{BreakerState, Snapshot};
-use serde_json::{Value, json};
+use std::fmt;
 
-use crate::proxy::Route;
+use serde::{Deserialize, Serialize};
 
-pub fn of_route(route: &Route) -> Value {
-    let line = route.line.snapshot();
-    // Read once, so that the count and the reason agree.
-    let rules: Vec<_> = rule_queues(route).collect();
-    let resumes_in = line.stall.and_then(|stall| stall.remaining);
-    json!({
-        "name": route.name,
-        "origin": route.upstream.to_string(),
-        "waiting_because": why_waiting(route, &line, &rules),
-        "resumes_in_seconds": resumes_in.map(|wait| wait.as_secs_f64()),
-        "calls": line.calls,
-        "attempts": line.attempts,
-        "retries": line.retries,
-        "gave_up": line.gave_up,
-        "waited_seconds": line.waited.as_secs_f64(),
-        "queued": line.queued + rules.iter().map(|(_, queued)| queued).sum::<usize>(),
-        "sleeping": line.sleeping,
-        "in_flight": line.in_flight,
-        "learned_rate": line.rate,
-        "learned_concurrency": line.concurrency,
-        "retry_budget": line.budget,
-        "breaker": breaker_name(line.breaker),
-    })
+use crate::forward::Upstream;
+
+#[derive(Serialize, Deserialize)]
+pub struct Status {
+    pub draining: bool,
+    pub connections: usize,
+    pub upstreams: Vec<UpstreamStatus>,
 }
 
-/// Calls in the line's queue and in those of its rules.
-pub fn queued(route: &Route, line: &Snapshot) -> usize {
-    line.queued + rule_queues(route).map(|(_, queued)| queued).sum::<usize>()
+#[derive(Serialize, Deserialize)]
+pub struct UpstreamStatus {
+    pub name: String,
+    pub origin: String,
+    #[serde(flatten)]
+    pub side: Side,
 }
 
-pub fn breaker_name(state: BreakerState) -> &'static str {
-    match state {
-        BreakerState::Closed => "closed",
-        BreakerState::Open => "open",
-        BreakerState::HalfOpen => "half_open",
+#[derive(Serialize, Deserialize)]
+#[serde(tag = "side", rename_all = "snake_case")]
+pub enum Side {
+    Proxy(ProxyStatus),
+    Gateway(GatewayStatus),
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct ProxyStatus {
+    pub waiting_because: Option<String>,
+    pub resumes_in_seconds: Option<f64>,
+    pub calls: u64,
+    pub attempts: u64,
+    pub retries: u64,
+    pub gave_up: u64,
+    pub waited_seconds: f64,
+    /// In the line's queue and in those of its rules.
+    pub queued: usize,
+    pub sleeping: usize,
+    pub in_flight: u64,
+    pub learned_rate: Option<f64>,
+    pub learned_concurrency: Option<u64>,
+    pub retry_budget: f64,
+    pub breaker: Breaker,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Breaker {
+    Closed,
+    Open,
+    HalfOpen,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct GatewayStatus {
+    pub forwarded: u64,
+    pub unanswered: u64,
+    pub over_quota: u64,
+    pub turns_kept: u64,
+    pub turns_lapsed: u64,
+    pub turns_open: u64,
+    pub clients: u64,
+    pub shed: u64,
+    pub in_flight: u64,
+    pub queued: u64,
+    pub concurrency_limit: Option<u64>,
+    /// `None` where idempotency keys are not kept.
+    pub keys: Option<KeysStatus>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct KeysStatus {
+    pub ran: u64,
+    pub replayed: u64,
+    pub in_progress: u64,
+    pub mismatched: u64,
+    pub unknown: u64,
+    pub not_stored: u64,
+    pub store_errors: u64,
+}
+
+impl Status {
+    pub fn to_json(&self) -> String {
+        serde_json::to_string_pretty(self).expect("every key is a string")
     }
 }
 
-fn rule_queues(route: &Route) -> impl Iterator<Item = (&str, usize)> {
-    route.rules.iter().filter_map(|rule| Some((&*rule.name, rule.throttle.as_ref()?.queued())))
+impl UpstreamStatus {
+    pub fn new(name: &str, upstream: &Upstream, side: Side) -> Self {
+        Self { name: name.to_owned(), origin: upstream.to_string(), side }
+    }
 }
 
-fn why_waiting(route: &Route, line: &Snapshot, rules: &[(&str, usize)]) -> Option<String> {
-    if let Some(stall) = line.stall {
-        return Some(stall.cause.to_string());
-    }
-    let settings = route.line.settings();
-    let slots = settings.max_concurrency.map(u64::from).into_iter().chain(line.concurrency).min();
-    let why = if line.queued == 0 {
-        if let Some((rule, _)) = rules.iter().find(|(_, queued)| *queued > 0) {
-            return Some(format!("the rule `{rule}` is at its rate or concurrency"));
+impl fmt::Display for UpstreamStatus {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}: ", self.name)?;
+        match &self.side {
+            Side::Proxy(line) => {
+                let ProxyStatus { calls, retries, gave_up, in_flight, queued, .. } = line;
+                let why = line.waiting_because.as_deref().unwrap_or("nothing is waiting");
+                write!(f, "{why} (calls {calls}, retries {retries}, gave up {gave_up}, ")?;
+                write!(f, "in flight {in_flight}, queued {queued})")
+            }
+            Side::Gateway(gateway) => {
+                let GatewayStatus { forwarded, over_quota, shed, in_flight, queued, .. } = gateway;
+                write!(f, "forwarded {forwarded}, over quota {over_quota}, shed {shed}, ")?;
+                write!(f, "in flight {in_flight}, queued {queued}")?;
+                gateway.keys.as_ref().map_or(Ok(()), |KeysStatus { replayed, unknown, .. }| {
+                    write!(f, ", replayed {replayed}, outcome unknown {unknown}")
+                })
+            }
         }
-        (line.sleeping > 0).then_some("calls are backing off before a retry")?
-    } else if slots.is_some_and(|slots| line.in_flight >= slots) {
-        "as many calls are in flight as are allowed"
-    } else if line.rate.is_some() {
-        "calls are paced to the rate that the server allows"
-    } else if settings.rate.is_some() || settings.cost_rate.is_some() {
-        "calls are paced to the configured rate"
-    } else {
-        "calls are waiting for a slot or for quota"
-    };
-    Some(why.to_owned())
+    }
 }

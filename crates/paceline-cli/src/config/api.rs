@@ -1,74 +1,83 @@
-//! The `[upstream.NAME]` tables and their rules.
+//! What the proxy's and the gateway's tables have in common: a URL, a prefix and rules.
 
 use anyhow::Result;
 use http::Method;
-use paceline::Settings;
-use paceline::http::{Provider, RequestOptions};
 
 use super::TOP_KEYS;
 use super::section::Section;
 use crate::forward::Upstream;
-use crate::proxy::rules::{Pattern, check_path};
+use crate::routing::{Pattern, Selector, check_path};
 
-/// Each queued call holds a connection, so the queue must fill, and shed by priority, before the
-/// limit on connections turns urgent callers away.
-const DEFAULT_QUEUE: u32 = 4096;
 const LEAST_URGENT: usize = 7;
 
-pub const API_KEYS: &[&str] = &["url", "prefix", "provider", "token_rate", "rule"];
-const RULE_KEYS: &[&str] = &["method", "path", "priority", "repeatable", "generate_key"];
-const RULE_SETTINGS: &[&str] =
-    &["rate", "burst", "max_concurrency", "max_wait", "attempt_timeout", "deadline"];
+pub const API_KEYS: &[&str] = &["url", "prefix", "rule"];
+const SELECTOR_KEYS: &[&str] = &["method", "path"];
 const METHODS: &[&str] = &["GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS", "QUERY"];
 
-pub struct Api {
+/// The settings that one of the two commands has for an upstream.
+pub trait Side: Default {
+    type Other: Side;
+    const COMMAND: &str;
+    /// Its tables are `[HEADING.NAME]`.
+    const HEADING: &str;
+
+    fn keys() -> Vec<&'static str>;
+    fn rule_keys() -> Vec<&'static str>;
+    fn read(section: &Section) -> Result<Self>;
+    fn add_rule(&mut self, name: &str, selector: Selector, section: &Section) -> Result<()>;
+}
+
+pub struct Api<S> {
     pub name: String,
     pub upstream: Upstream,
     /// Without a trailing slash, so empty for the root.
     pub prefix: String,
-    pub provider: Option<Provider>,
-    pub settings: Settings,
-    pub rules: Vec<RuleEntry>,
+    pub side: S,
 }
 
-pub struct RuleEntry {
-    pub name: String,
-    pub methods: Vec<Method>,
-    pub path: Pattern,
-    pub options: RequestOptions,
-    /// Holds its rate, burst and concurrency.
-    pub ceilings: Settings,
-}
-
-impl Api {
+impl<S: Side> Api<S> {
     pub fn new(name: &str, upstream: Upstream) -> Self {
-        let mut settings = Settings::default();
-        settings.max_queue = DEFAULT_QUEUE;
-        let (name, prefix) = (name.to_owned(), String::new());
-        Self { name, upstream, prefix, provider: None, settings, rules: Vec::new() }
-    }
-
-    pub fn provider(&self) -> Provider {
-        self.provider.unwrap_or_else(|| Provider::for_host(self.upstream.host()))
+        Self { name: name.to_owned(), upstream, prefix: String::new(), side: S::default() }
     }
 
     pub(super) fn read(name: &str, section: &Section) -> Result<Self> {
-        let known = [API_KEYS, Settings::NAMES].concat();
+        let known = [API_KEYS, &S::keys()].concat();
+        refuse_other_side::<S>(section, &known, &S::Other::keys())?;
         section.allow_only(&known, TOP_KEYS, "to the top of the file, above every heading")?;
         let missing = || section.error("url", "missing; add url = \"https://api.example.com\"");
-        let mut api = Self::new(name, section.take("url", Upstream::parse)?.ok_or_else(missing)?);
-        api.prefix = section.take("prefix", parse_prefix)?.unwrap_or_default();
-        api.provider = section.take("provider", str::parse)?;
-        // The flag's name for `cost_rate`.
-        section.take("token_rate", |text| {
-            api.settings.set("cost_rate", text).map_err(|error| error.problem().to_owned())
-        })?;
-        section.fill(&mut api.settings, Settings::NAMES)?;
+        let upstream = section.take("url", Upstream::parse)?.ok_or_else(missing)?;
+        let prefix = section.take("prefix", parse_prefix)?.unwrap_or_default();
+        let mut side = S::read(section)?;
+        let rule_keys = [SELECTOR_KEYS, &S::rule_keys()].concat();
+        let home = format!("under [{}.NAME], above its rules", S::HEADING);
         for (name, rule) in section.named("rule")? {
-            api.rules.push(read_rule(name, &rule, &api.prefix)?);
+            let ours = [&rule_keys[..], &known].concat();
+            refuse_other_side::<S>(&rule, &ours, &S::Other::rule_keys())?;
+            rule.allow_only(&rule_keys, &known, &home)?;
+            side.add_rule(name, read_selector(&rule, &prefix)?, &rule)?;
         }
-        Ok(api)
+        Ok(Self { name: name.to_owned(), upstream, prefix, side })
     }
+}
+
+pub(super) fn refuse_other_side<S: Side>(
+    section: &Section,
+    ours: &[&str],
+    theirs: &[&str],
+) -> Result<()> {
+    let Some(key) = theirs.iter().find(|key| section.has(key) && !ours.contains(key)) else {
+        return Ok(());
+    };
+    let (this, other) = (S::COMMAND, S::Other::COMMAND);
+    let (heading, other_heading) = (S::HEADING, S::Other::HEADING);
+    let problem = format!(
+        "belongs to `paceline {other}`, which reads [{other_heading}.NAME] tables; `paceline {this}` reads [{heading}.NAME]"
+    );
+    Err(section.error(key, problem))
+}
+
+pub(super) fn read_priority(section: &Section) -> Result<Option<u8>> {
+    Ok(section.number("priority", 0, LEAST_URGENT)?.map(|priority| priority as u8))
 }
 
 fn parse_prefix(text: &str) -> Result<String, &'static str> {
@@ -79,11 +88,7 @@ fn parse_prefix(text: &str) -> Result<String, &'static str> {
     Ok(text.trim_end_matches('/').to_owned())
 }
 
-fn read_rule(name: &str, section: &Section, prefix: &str) -> Result<RuleEntry> {
-    let (known, misplaced) = ([RULE_KEYS, RULE_SETTINGS].concat(), [API_KEYS, Settings::NAMES]);
-    section.allow_only(&known, &misplaced.concat(), "under [upstream.NAME], above its rules")?;
-    let mut ceilings = Settings::default();
-    section.fill(&mut ceilings, RULE_SETTINGS)?;
+fn read_selector(section: &Section, prefix: &str) -> Result<Selector> {
     let path = section.take("path", |text| match text.strip_prefix(prefix) {
         Some(rest) if rest.is_empty() || rest.starts_with('/') => {
             Pattern::parse(if rest.is_empty() { "/" } else { rest })
@@ -91,18 +96,8 @@ fn read_rule(name: &str, section: &Section, prefix: &str) -> Result<RuleEntry> {
         _ if prefix.is_empty() => Pattern::parse(text),
         _ => Err("write the path as clients send it, starting with the upstream's prefix"),
     })?;
-    let options = RequestOptions {
-        priority: section.number("priority", 0, LEAST_URGENT)?.map(|priority| priority as u8),
-        repeatable: section.flag("repeatable")?,
-        generate_key: section.flag("generate_key")?,
-        max_wait: ceilings.max_wait,
-        attempt_timeout: ceilings.attempt_timeout,
-        deadline: ceilings.deadline,
-        ..RequestOptions::default()
-    };
-    let (methods, path) =
-        (section.list("method", parse_method)?, path.unwrap_or_else(Pattern::any));
-    Ok(RuleEntry { name: name.to_owned(), methods, path, options, ceilings })
+    let methods = section.list("method", parse_method)?;
+    Ok(Selector { methods, path: path.unwrap_or_else(Pattern::any) })
 }
 
 /// Any word is a method to HTTP, but an unheard-of one is a slip that would never match.

@@ -23,26 +23,14 @@ const MOST_CONNECTIONS: usize = 1_000_000;
 const LEAST_HEADER_SIZE: ByteSize = ByteSize::kib(8);
 const MOST_HEADER_SIZE: ByteSize = ByteSize::mib(1);
 const MOST_MEMORY: ByteSize = ByteSize::tib(1);
-const SHORTEST_TIMEOUT: Duration = Duration::from_millis(1);
+pub const SHORTEST_TIMEOUT: Duration = Duration::from_millis(1);
 /// Anything longer is a slip, and far longer would overflow a timer.
-const LONGEST_TIME: Duration = Duration::from_secs(86_400);
+pub const LONGEST_TIME: Duration = Duration::from_secs(86_400);
 
 pub fn read(section: &Section) -> Result<Limits> {
     section.allow_only(KEYS, super::TOP_KEYS, "to the top of the file, above every heading")?;
-    let size = |key, least: ByteSize, most: ByteSize| {
-        section.take(key, |text| {
-            let size = text.parse().ok().filter(|size| (least..=most).contains(size));
-            let bytes = size.and_then(|size: ByteSize| usize::try_from(size.0).ok());
-            bytes.ok_or_else(|| format!("write a size from {least} to {most}, such as \"64KiB\""))
-        })
-    };
-    let time = |key, least: Duration| {
-        section.take(key, |text| match paceline::parse_duration(text) {
-            Ok(time) if (least..=LONGEST_TIME).contains(&time) => Ok(time),
-            Ok(_) => Err(format!("write a time from {least:?} to 24h")),
-            Err(error) => Err(error.problem().to_owned()),
-        })
-    };
+    let size = |key, least, most| section.size(key, least, most);
+    let time = |key, least| section.time(key, least, LONGEST_TIME);
     let (usual, nothing) = (Limits::default(), ByteSize(0));
     let limits = Limits {
         max_connections: section

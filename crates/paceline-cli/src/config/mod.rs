@@ -1,7 +1,9 @@
-//! The proxy's TOML file.
+//! The TOML file of a proxy or a gateway.
 
 mod api;
+pub mod gateway;
 mod limits;
+pub mod proxy;
 mod section;
 
 use std::fs::File;
@@ -11,12 +13,11 @@ use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
 use clap::ValueEnum;
-use paceline::Settings;
 use tracing::level_filters::LevelFilter;
 
 use crate::logs::Format;
 use crate::serve::{Guard, Limits, parse_address};
-pub use api::{Api, RuleEntry};
+pub use api::{Api, Side};
 use section::Section;
 
 /// More than any machine has use for; a larger number is a slip.
@@ -26,9 +27,9 @@ const LONGEST_FILE: u64 = 1024 * 1024;
 const DEFAULT_PORT: u16 = 8080;
 
 const TOP_KEYS: &[&str] =
-    &["listen", "admin", "workers", "allow_hosts", "log", "log_level", "limits", "upstream"];
+    &["listen", "admin", "workers", "allow_hosts", "log", "log_level", "limits"];
 
-pub struct Config {
+pub struct Config<S> {
     pub listen: SocketAddr,
     pub admin: Option<SocketAddr>,
     pub workers: usize,
@@ -36,10 +37,10 @@ pub struct Config {
     pub log: Format,
     pub log_level: LevelFilter,
     pub limits: Limits,
-    pub apis: Vec<Api>,
+    pub apis: Vec<Api<S>>,
 }
 
-impl Default for Config {
+impl<S> Default for Config<S> {
     fn default() -> Self {
         Self {
             listen: (Ipv4Addr::LOCALHOST, DEFAULT_PORT).into(),
@@ -54,7 +55,13 @@ impl Default for Config {
     }
 }
 
-impl Config {
+/// A file's text, and its name for errors.
+pub struct Source {
+    name: String,
+    text: String,
+}
+
+impl Source {
     pub fn read(path: &Path) -> Result<Self> {
         let name = path.display().to_string();
         let mut bytes = Vec::new();
@@ -64,13 +71,25 @@ impl Config {
                 format!("cannot read {}", if name.contains("://") { "a URL" } else { &name })
             })?;
         ensure!(bytes.len() as u64 <= LONGEST_FILE, "{name}: a config has at most 1 MiB");
-        Self::parse(&encoding_rs::UTF_8.decode(&bytes).0).context(name)
+        Ok(Self { name, text: encoding_rs::UTF_8.decode(&bytes).0.into_owned() })
     }
 
+    /// Whether it has tables of that side.
+    pub fn is_for<S: Side>(&self) -> bool {
+        section::parse(&self.text).is_ok_and(|table| table.contains_key(S::HEADING))
+    }
+
+    pub fn parse<S: Side>(&self) -> Result<Config<S>> {
+        Config::parse(&self.text).with_context(|| self.name.clone())
+    }
+}
+
+impl<S: Side> Config<S> {
     pub fn require_upstream(&self) -> Result<()> {
         ensure!(
             !self.apis.is_empty(),
-            "the file has no upstream; add [upstream.NAME] and, under it, url = \"https://api.example.com\""
+            "the file has no upstream; add [{}.NAME] and, under it, url = \"https://api.example.com\"",
+            S::HEADING
         );
         Ok(())
     }
@@ -78,8 +97,10 @@ impl Config {
     fn parse(text: &str) -> Result<Self> {
         let table = section::parse(text)?;
         let (top, default) = (Section::top(text, &table), Self::default());
-        let misplaced = [api::API_KEYS, Settings::NAMES].concat();
-        top.allow_only(TOP_KEYS, &misplaced, "under [upstream.NAME]")?;
+        let known = [TOP_KEYS, &[S::HEADING]].concat();
+        api::refuse_other_side::<S>(&top, &known, &[S::Other::HEADING])?;
+        let misplaced = [api::API_KEYS, &S::keys()].concat();
+        top.allow_only(&known, &misplaced, &format!("under [{}.NAME]", S::HEADING))?;
         let format = |text: &str| Format::from_str(text, true).or(Err("write plain or json"));
         let level = |text: &str| text.parse().or(Err("write off, error, warn, info or debug"));
         let mut config = Self {
@@ -100,7 +121,7 @@ impl Config {
         if config.admin == Some(config.listen) && config.listen.port() != 0 {
             return Err(top.error("admin", "is the same as `listen`; give it another port"));
         }
-        for (name, section) in top.named("upstream")? {
+        for (name, section) in top.named(S::HEADING)? {
             let api = Api::read(name, &section)?;
             if let Some(Api { name, .. }) = config.apis.iter().find(|it| it.prefix == api.prefix) {
                 let fix = "give each upstream its own, such as prefix = \"/github\"";

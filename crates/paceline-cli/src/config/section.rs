@@ -1,8 +1,10 @@
 //! Takes values out of one table of a file. Its errors never quote a value, which may be a secret.
 
 use std::fmt::Display;
+use std::time::Duration;
 
 use anyhow::{Error, Result, anyhow};
+use bytesize::ByteSize;
 use paceline::Settings;
 use paceline_sim::suggest;
 use toml::de::{DeTable, DeValue};
@@ -62,6 +64,10 @@ impl<'a> Section<'a> {
             if misplaced.contains(&key) { format!("move it {home}") } else { suggest(key, known) };
         let shown = if is_word(key) { key } else { "..." };
         Err(self.error_shown_as(key, shown, format!("no such key here; {fix}")))
+    }
+
+    pub fn has(&self, key: &str) -> bool {
+        self.table.contains_key(key)
     }
 
     /// In the file's order.
@@ -131,6 +137,22 @@ impl<'a> Section<'a> {
         self.take(key, |text| {
             let number = text.parse().ok().filter(|number| (least..=most).contains(number));
             number.ok_or_else(|| format!("write a whole number from {least} to {most}"))
+        })
+    }
+
+    pub fn size(&self, key: &str, least: ByteSize, most: ByteSize) -> Result<Option<usize>> {
+        self.take(key, |text| {
+            let size = text.parse().ok().filter(|size| (least..=most).contains(size));
+            let bytes = size.and_then(|size: ByteSize| usize::try_from(size.0).ok());
+            bytes.ok_or_else(|| format!("write a size from {least} to {most}, such as \"64KiB\""))
+        })
+    }
+
+    pub fn time(&self, key: &str, least: Duration, most: Duration) -> Result<Option<Duration>> {
+        self.take(key, |text| match paceline::parse_duration(text) {
+            Ok(time) if (least..=most).contains(&time) => Ok(time),
+            Ok(_) => Err(format!("write a time from {least:?} to {}h", most.as_secs() / 3600)),
+            Err(error) => Err(error.problem().to_owned()),
         })
     }
 

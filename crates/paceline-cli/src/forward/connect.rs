@@ -25,6 +25,10 @@ use crate::serve::{BoxError, lack_of_descriptors};
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 /// Keeps a NAT from forgetting a connection that is silent while a model thinks.
 const TCP_KEEPALIVE: Duration = Duration::from_secs(30);
+/// Under the minute after which load balancers commonly drop an idle connection.
+const MAX_IDLE_TIME: Duration = Duration::from_secs(30);
+/// Under the few seconds after which application servers do.
+const WARY_IDLE_TIME: Duration = Duration::from_millis(900);
 
 const NO_ROOTS: &str = "found no root certificates for HTTPS; install ca-certificates, or point SSL_CERT_FILE at a readable PEM file";
 const NO_SOCKS: &str = "SOCKS proxies are not supported; set HTTPS_PROXY or HTTP_PROXY to an HTTP proxy, or add the API's host to NO_PROXY";
@@ -127,7 +131,13 @@ impl Connector {
 
     /// A client with a connection pool of its own.
     pub fn client<B>(&self) -> Client<B> {
-        Client::new(self.clone())
+        Client::new(self.clone(), MAX_IDLE_TIME)
+    }
+
+    /// A client for requests that nobody can send again. One that crosses the upstream's close
+    /// of an idle connection cannot be told from one that ran, so this client closes first.
+    pub fn wary_client<B>(&self) -> Client<B> {
+        Client::new(self.clone(), WARY_IDLE_TIME)
     }
 
     pub fn authorize(&self, headers: &mut HeaderMap) {

@@ -5,6 +5,7 @@ mod headers;
 mod pool;
 mod relay;
 mod upgrade;
+mod upload;
 mod upstream;
 mod wire;
 
@@ -12,9 +13,10 @@ use std::net::IpAddr;
 
 pub use connect::Connector;
 pub use headers::strip_hop_by_hop;
-pub use pool::Client;
+pub use pool::{Client, Payload};
 pub use relay::{Relay, relay};
 pub use upgrade::Upgrade;
+pub use upload::Upload;
 pub use upstream::Upstream;
 pub use wire::Wire;
 

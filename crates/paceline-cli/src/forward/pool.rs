@@ -24,9 +24,7 @@ use super::connect::{Connector, Protocols, Stream};
 use crate::serve::BoxError;
 
 /// Idle time is counted in sweeps, so that no request reads the clock or sets a timer.
-const SWEEP_INTERVAL: Duration = Duration::from_secs(5);
-/// At most 30 s: under the minute after which load balancers commonly drop an idle connection.
-const MAX_IDLE_SWEEPS: u64 = 6;
+const MAX_IDLE_SWEEPS: u32 = 6;
 /// Enough for a thousand busy clients not to reconnect. Past it, the longest idle is closed.
 const MAX_IDLE: usize = 1024;
 
@@ -41,6 +39,7 @@ pub struct Client<B>(Arc<Pool<B>>);
 
 struct Pool<B> {
     connector: Connector,
+    sweep_interval: Duration,
     free: Mutex<Free<B>>,
     sweeper: Once,
 }
@@ -75,9 +74,10 @@ fn never_left(cause: impl Into<BoxError>) -> BoxError {
 }
 
 impl<B> Client<B> {
-    pub(super) fn new(connector: Connector) -> Self {
+    pub(super) fn new(connector: Connector, max_idle_time: Duration) -> Self {
         let free = Mutex::new(Free { http1: VecDeque::new(), http2: None, sweeps: 0 });
-        Self(Arc::new(Pool { connector, free, sweeper: Once::new() }))
+        let sweep_interval = max_idle_time / MAX_IDLE_SWEEPS;
+        Self(Arc::new(Pool { connector, sweep_interval, free, sweeper: Once::new() }))
     }
 }
 
@@ -96,34 +96,50 @@ impl<B: Payload> Service<Request<B>> for Client<B> {
         Poll::Ready(Ok(()))
     }
 
-    fn call(&mut self, mut request: Request<B>) -> Self::Future {
-        let pool = self.0.clone();
+    fn call(&mut self, request: Request<B>) -> Self::Future {
+        let client = self.clone();
         Box::pin(async move {
-            let upgrades = request.headers().contains_key(UPGRADE);
-            let protocols = if upgrades { Protocols::Http1 } else { Protocols::Any };
-            // Each further turn has used up a pooled connection, so the loop ends.
-            loop {
-                let pooled = lock(&pool.free).take(protocols);
-                let is_new = pooled.is_none();
-                let connection = match pooled {
-                    Some(connection) => connection,
-                    None => Box::pin(pool.connect(protocols)).await.map_err(never_left)?,
-                };
-                let result = match connection {
-                    Connection::Http1(connection) => pool.send_http1(connection, request).await,
-                    Connection::Http2(mut sender) => sender.try_send_request(request).await,
-                };
-                let mut failure = match result {
-                    Ok(response) => return Ok(response),
-                    Err(failure) => failure,
-                };
-                request = match failure.take_message() {
-                    None => return Err(failure.into_error().into()),
-                    Some(_) if is_new => return Err(never_left(failure.into_error())),
-                    Some(unsent) => pool.with_absolute_target(unsent),
-                };
-            }
+            let mut has_left = false;
+            let result = client.send(request, &mut has_left).await;
+            result.map_err(|error| if has_left { error } else { never_left(error) })
         })
+    }
+}
+
+impl<B: Payload> Client<B> {
+    /// Whenever this fails or is dropped, `has_left` says whether the upstream may have the request.
+    pub async fn send(
+        &self,
+        mut request: Request<B>,
+        has_left: &mut bool,
+    ) -> Result<Response<Incoming>, BoxError> {
+        let pool = &self.0;
+        let upgrades = request.headers().contains_key(UPGRADE);
+        let protocols = if upgrades { Protocols::Http1 } else { Protocols::Any };
+        // Each further turn has used up a pooled connection, so the loop ends.
+        loop {
+            let pooled = lock(&pool.free).take(protocols);
+            let is_new = pooled.is_none();
+            let connection = match pooled {
+                Some(connection) => connection,
+                None => Box::pin(pool.connect(protocols)).await?,
+            };
+            *has_left = true;
+            let result = match connection {
+                Connection::Http1(connection) => pool.send_http1(connection, request).await,
+                Connection::Http2(mut sender) => sender.try_send_request(request).await,
+            };
+            let mut failure = match result {
+                Ok(response) => return Ok(response),
+                Err(failure) => failure,
+            };
+            let unsent = failure.take_message();
+            *has_left = unsent.is_none();
+            request = match unsent {
+                Some(unsent) if !is_new => pool.with_absolute_target(unsent),
+                _ => return Err(failure.into_error().into()),
+            };
+        }
     }
 }
 
@@ -154,7 +170,8 @@ impl<B: Payload> Pool<B> {
     }
 
     async fn connect(self: &Arc<Self>, protocols: Protocols) -> Result<Connection<B>, BoxError> {
-        self.sweeper.call_once(|| drop(tokio::spawn(sweep(Arc::downgrade(self)))));
+        self.sweeper
+            .call_once(|| drop(tokio::spawn(sweep(Arc::downgrade(self), self.sweep_interval))));
         let (stream, is_http2) = self.connector.connect(protocols).await?;
         if !is_http2 {
             let (sender, connection) = http1::handshake(stream).await?;
@@ -199,7 +216,7 @@ impl<B> Free<B> {
     /// Streams that are running on an HTTP/2 connection keep it open until they end.
     fn sweep(&mut self) {
         self.sweeps += 1;
-        let is_recent = |used: u64| self.sweeps - used < MAX_IDLE_SWEEPS;
+        let is_recent = |used: u64| self.sweeps - used < u64::from(MAX_IDLE_SWEEPS);
         self.http1.retain(|(idle, used)| is_recent(*used) && !idle.sender.is_closed());
         self.http2.take_if(|(sender, used)| !is_recent(*used) || sender.is_closed());
     }
@@ -226,8 +243,8 @@ fn drive<B: Payload>(
     })
 }
 
-async fn sweep<B>(pool: Weak<Pool<B>>) {
-    let mut interval = tokio::time::interval(SWEEP_INTERVAL);
+async fn sweep<B>(pool: Weak<Pool<B>>, period: Duration) {
+    let mut interval = tokio::time::interval(period);
     interval.reset();
     loop {
         interval.tick().await;

@@ -1,83 +1,35 @@
 //! The flags of `proxy`, and how they override its file.
 
-use std::net::SocketAddr;
-use std::path::PathBuf;
-
-use anyhow::{Context, bail};
-use clap::builder::RangedU64ValueParser;
+use anyhow::ensure;
 use paceline::http::Provider;
-use tracing::level_filters::LevelFilter;
 
 use super::LineFlags;
-use crate::config::{Api, Config, MAX_WORKERS};
-use crate::forward::Upstream;
-use crate::logs;
-use crate::serve::{self, Guard};
+use crate::config::Api;
+use crate::config::proxy::Proxied;
+use crate::daemon;
 
 #[derive(clap::Args)]
 #[command(allow_negative_numbers = true)]
 pub struct Args {
-    #[arg(
-        long,
-        value_name = "URL",
-        required_unless_present = "config",
-        help = "The API's base URL, such as https://api.openai.com/v1"
-    )]
-    upstream: Option<String>,
-    /// A TOML file of upstreams, rules and limits; flags override it
-    #[arg(long, value_name = "FILE")]
-    config: Option<PathBuf>,
-    /// Where to listen; port 0 picks a free one [default: 127.0.0.1:8080]
-    #[arg(long, value_name = "ADDR", value_parser = serve::parse_address)]
-    listen: Option<SocketAddr>,
-    /// Where to serve /healthz, /status and /metrics [default: nowhere]
-    #[arg(long, value_name = "ADDR", value_parser = serve::parse_address)]
-    admin: Option<SocketAddr>,
+    #[command(flatten)]
+    pub(super) shared: daemon::Flags,
     /// openai, anthropic, gemini, github or stripe [default: chosen from the upstream's host]
     #[arg(long, value_name = "NAME")]
     provider: Option<Provider>,
-    /// Also accept this name in Host and Origin on a loopback listener (repeatable)
-    #[arg(long, value_name = "NAME", value_parser = Guard::parse_name)]
-    allow_host: Vec<String>,
-    /// Threads that serve connections; all share each upstream's line [default: 1]
-    #[arg(long, value_name = "N", value_parser = RangedU64ValueParser::<usize>::new().range(1..=MAX_WORKERS as u64))]
-    workers: Option<usize>,
-    /// The form of the log on stderr [default: plain]
-    #[arg(long, value_name = "FORMAT")]
-    pub(super) log: Option<logs::Format>,
-    /// off, error, warn, info or debug [default: info]
-    #[arg(long, value_name = "LEVEL")]
-    log_level: Option<LevelFilter>,
     #[command(flatten)]
     line: LineFlags,
 }
 
 impl Args {
-    pub fn into_config(self) -> anyhow::Result<Config> {
-        let mut config = self.config.as_deref().map(Config::read).transpose()?.unwrap_or_default();
-        if config.apis.len() > 1 && (self.upstream.is_some() || self.provider.is_some()) {
-            bail!(
-                "--upstream and --provider are for one upstream, but the file has several; set `url` or `provider` there"
-            );
+    pub(super) fn apply(&self, apis: &mut [Api<Proxied>]) -> anyhow::Result<()> {
+        ensure!(
+            apis.len() == 1 || self.provider.is_none(),
+            "--provider is for one upstream, but the file has several; set `provider` there"
+        );
+        for Api { side, .. } in apis {
+            side.provider = self.provider.or(side.provider);
+            self.line.apply(&mut side.settings)?;
         }
-        if let Some(url) = &self.upstream {
-            let upstream = Upstream::parse(url).context("--upstream")?;
-            match config.apis.first_mut() {
-                Some(api) => api.upstream = upstream,
-                None => config.apis.push(Api::new("default", upstream)),
-            }
-        }
-        config.require_upstream()?;
-        for api in &mut config.apis {
-            api.provider = self.provider.or(api.provider);
-            self.line.apply(&mut api.settings)?;
-        }
-        config.listen = self.listen.unwrap_or(config.listen);
-        config.admin = self.admin.or(config.admin);
-        config.workers = self.workers.unwrap_or(config.workers);
-        config.log = self.log.unwrap_or(config.log);
-        config.log_level = self.log_level.unwrap_or(config.log_level);
-        config.allow_hosts.extend(self.allow_host);
-        Ok(config)
+        Ok(())
     }
 }

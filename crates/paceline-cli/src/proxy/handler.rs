@@ -1,26 +1,25 @@
 //! One request's way through the proxy.
 
-use std::cmp::Reverse;
+use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Instant;
 
 use bytes::Bytes;
-use http::{Request, Response, StatusCode};
+use http::{Request, Response};
 use http_body_util::{Either, Full};
 use hyper::body::Incoming;
 use paceline::http::{Outcome, Pace, PaceLayer, RequestBody, ResponseBody, Unrepeatable};
 use tower::{Layer, ServiceExt};
 
-use super::upload::Upload;
 use super::{Route, answer, options, rules};
-use crate::forward::{Client, Relay, Upgrade, relay};
+use crate::forward::{Client, Relay, Upgrade, Upload, relay};
+use crate::routing::Mounts;
 use crate::serve::{Guard, Handler, Problem};
 
 /// One thread's handler, with that thread's connections.
 pub struct Worker {
     guard: Guard,
-    /// Longest prefix first.
-    lanes: Vec<Lane>,
+    lanes: Mounts<Lane>,
 }
 
 struct Lane {
@@ -32,21 +31,16 @@ impl Worker {
     pub fn new(guard: Guard, routes: &[Arc<Route>]) -> Self {
         let lane = |route: &Arc<Route>| {
             let layer = PaceLayer::new(route.line.clone()).provider(route.provider);
-            Lane { client: layer.layer(route.connector.client()), route: route.clone() }
+            let client = layer.layer(route.connector.client());
+            (route.mount.clone(), Lane { client, route: route.clone() })
         };
-        let mut lanes = Vec::from_iter(routes.iter().map(lane));
-        lanes.sort_by_key(|lane| Reverse(lane.route.mount.len()));
-        Self { guard, lanes }
+        Self { guard, lanes: routes.iter().map(lane).collect() }
     }
 
     /// Makes a client's request into an upstream's. Also returns whether it declared a timeout.
     fn prepare(&self, request: &mut Request<Incoming>) -> Result<(&Lane, bool), Problem> {
         self.guard.check(request.headers())?;
-        let Some(lane) = self.lanes.iter().find(|lane| lane.route.serves(request.uri().path()))
-        else {
-            let detail = "no upstream is served under this path; use the whole base URL, with its prefix or token";
-            return Err(Problem::new(StatusCode::NOT_FOUND, "unknown_route", detail).permanent());
-        };
+        let lane = self.lanes.find(request.uri().path())?;
         let route = &*lane.route;
         route.check_reachable()?;
         let options = options::take(request.headers_mut(), &route.recent_need)?;
@@ -63,7 +57,7 @@ impl Worker {
 impl Handler for Worker {
     type Body = Either<Relay<ResponseBody<Incoming>>, Full<Bytes>>;
 
-    async fn handle(&self, mut request: Request<Incoming>) -> Response<Self::Body> {
+    async fn handle(&self, mut request: Request<Incoming>, _: SocketAddr) -> Response<Self::Body> {
         let upgrade = Upgrade::take(&mut request);
         let (lane, started) = match self.prepare(&mut request) {
             Ok((lane, has_timeout)) => (lane, has_timeout.then(Instant::now)),
@@ -77,10 +71,7 @@ impl Handler for Worker {
         let result = tokio::select! {
             biased;
             result = lane.client.clone().oneshot(request) => result,
-            () = upload.broken() => {
-                let problem = Problem::bad_request("the request body broke off before its end");
-                return problem.into_response().map(Either::Right);
-            }
+            problem = upload.broken() => return problem.into_response().map(Either::Right),
         };
         let mut response = match result {
             Ok(response) => relay(response),

@@ -8,6 +8,9 @@ use paceline::{Line, LineBuilder};
 
 use super::options::RecentNeed;
 use super::rules::Rule;
+use super::status;
+use crate::admin::status::{Side, UpstreamStatus};
+use crate::daemon::Served;
 use crate::forward::{Connector, Upstream};
 use crate::serve::Problem;
 use crate::usage::say;
@@ -46,23 +49,21 @@ impl Route {
         })
     }
 
-    /// Refuses every waiting and future call.
-    pub fn close(&self) {
-        self.line.close();
-        self.rules.iter().filter_map(|rule| rule.throttle.as_ref()).for_each(|gate| gate.close());
-    }
-
     /// Ends a call that could never connect, which the line would take for an outage and hold.
     pub(super) fn check_reachable(&self) -> Result<(), Problem> {
         let Some(obstacle) = self.connector.obstacle() else { return Ok(()) };
         self.obstacle_told.call_once(|| say(format_args!("{}: {obstacle}", self.upstream)));
         Err(Problem::new(StatusCode::BAD_GATEWAY, "unreachable", obstacle).permanent())
     }
+}
 
-    pub(super) fn serves(&self, path: &str) -> bool {
-        self.mount.is_empty()
-            || path
-                .strip_prefix(&self.mount)
-                .is_some_and(|rest| rest.is_empty() || rest.starts_with('/'))
+impl Served for Route {
+    fn status(&self) -> UpstreamStatus {
+        UpstreamStatus::new(&self.name, &self.upstream, Side::Proxy(status::of(self)))
+    }
+
+    fn close(&self) {
+        self.line.close();
+        self.rules.iter().filter_map(|rule| rule.throttle.as_ref()).for_each(|gate| gate.close());
     }
 }

@@ -1,17 +1,13 @@
 //! Rules that give some of an upstream's requests settings of their own.
 
-use http::{Method, Request};
+use http::Request;
 use paceline::http::{RequestOptions, Throttle};
-use percent_encoding::percent_decode_str;
 
-const ONE_SEGMENT: &str = "*";
-const ANY_REST: &str = "**";
+use crate::routing::{Asked, Selector};
 
 pub struct Rule {
     pub name: String,
-    /// Empty for any.
-    pub methods: Vec<Method>,
-    pub path: Pattern,
+    pub selector: Selector,
     pub options: RequestOptions,
     pub throttle: Option<Throttle>,
 }
@@ -29,18 +25,11 @@ pub fn apply<B>(
     if rules.is_empty() {
         return asked;
     }
-    let path = &request.uri().path()[mount..];
-    let resolved = (!is_plain(path)).then(|| resolve(path));
-    let mut matching = rules.iter().filter(|rule| {
-        let matches = |path| rule.path.matches(path, str::eq_ignore_ascii_case);
-        (rule.methods.is_empty() || rule.methods.contains(request.method()))
-            && (matches(path) || resolved.as_deref().is_some_and(matches))
-    });
+    let target = Asked::new(request.method(), &request.uri().path()[mount..]);
+    let mut matching = rules.iter().filter(|rule| target.may_be(&rule.selector));
     let Some(rule) = matching.next() else { return asked };
     let mut set = rule.options;
-    let is_sure = resolved.as_deref().is_none_or(|_| has_one_reading(path))
-        && rule.path.matches(path, |a, b| a == b);
-    if !is_sure {
+    if !target.surely_is(&rule.selector) {
         let is_forbidden = matching.any(|rule| rule.options.repeatable == Some(false));
         set.repeatable = set.repeatable.filter(|&yes| !yes).or(is_forbidden.then_some(false));
         set.generate_key = set.generate_key.filter(|&yes| !yes);
@@ -60,95 +49,16 @@ pub fn apply<B>(
     })
 }
 
-/// A path whose segments are words, `*` for any one, or a last `**` for any number.
-pub struct Pattern(Vec<String>);
-
-impl Pattern {
-    pub fn any() -> Self {
-        Self(vec![ANY_REST.into()])
-    }
-
-    pub fn parse(text: &str) -> Result<Self, &'static str> {
-        check_path(text)?;
-        let parts: Vec<String> = segments(text).map(str::to_owned).collect();
-        let is_misplaced = |(index, part): (usize, &String)| {
-            let is_rest = part == ANY_REST && index + 1 == parts.len();
-            part.contains(['*', '{', '}']) && part != ONE_SEGMENT && !is_rest
-        };
-        if parts.iter().enumerate().any(is_misplaced) {
-            return Err(
-                "write * for one whole segment or end with /**, as in \"/files/*/parts/**\"",
-            );
-        }
-        Ok(Self(parts))
-    }
-
-    fn matches(&self, path: &str, same: fn(&str, &str) -> bool) -> bool {
-        let mut segments = segments(path);
-        for part in &self.0 {
-            if part == ANY_REST {
-                return true;
-            }
-            if !segments.next().is_some_and(|segment| part == ONE_SEGMENT || same(part, segment)) {
-                return false;
-            }
-        }
-        segments.next().is_none()
-    }
-}
-
-/// Refuses a configured path that no request would match as its writer meant.
-pub fn check_path(text: &str) -> Result<(), &'static str> {
-    if !text.starts_with('/') {
-        return Err("write a path that starts with /, such as \"/search\"");
-    }
-    if !is_plain(text) || text.contains(['?', '#']) || !text.bytes().all(|b| b.is_ascii_graphic()) {
-        return Err("write a plain ASCII path, with no query, space, escape, `//` or `..`");
-    }
-    Ok(())
-}
-
-fn segments(path: &str) -> impl Iterator<Item = &str> {
-    path.split_terminator('/').skip(1)
-}
-
-fn is_plain(path: &str) -> bool {
-    !path.contains(['%', '\\', ';']) && segments(path).all(|part| !matches!(part, "" | "." | ".."))
-}
-
-/// Whether escapes, such as those of a space in an id, leave each segment one plain segment.
-fn has_one_reading(path: &str) -> bool {
-    percent_decode_str(path).decode_utf8().is_ok_and(|decoded| {
-        is_plain(&decoded)
-            && decoded.matches('/').count() == path.matches('/').count()
-            && !decoded.contains(|c: char| c.is_control() || matches!(c, '?' | '#'))
-    })
-}
-
-/// The path as the most lenient server reads it.
-fn resolve(path: &str) -> String {
-    let decoded = percent_decode_str(path).decode_utf8_lossy();
-    let mut kept = Vec::new();
-    for segment in decoded.split(['/', '\\']) {
-        match segment.split(';').next().unwrap_or_default() {
-            "" | "." => {}
-            ".." => drop(kept.pop()),
-            name => kept.push(name),
-        }
-    }
-    format!("/{}", kept.join("/"))
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::routing::Pattern;
 
     fn repeatable(path: &str) -> Option<bool> {
         let rules = [("/read/send", false), ("/read/**", true), ("/charge/*", false)].map(
             |(path, repeatable)| Rule {
                 name: String::new(),
-                methods: Vec::new(),
-                path: Pattern::parse(path).unwrap(),
+                selector: Selector { methods: Vec::new(), path: Pattern::parse(path).unwrap() },
                 options: RequestOptions { repeatable: Some(repeatable), ..Default::default() },
                 throttle: None,
             },

@@ -37,10 +37,10 @@ pub(super) async fn accept<H: Handler>(
     let mut spare = reserve();
     for (runtime, handler) in lanes.iter().cycle() {
         match listener.accept().await {
-            Ok((stream, _)) => {
+            Ok((stream, peer)) => {
                 if let Some(seat) = Seat::take(&shared) {
                     let Ok(stream) = stream.into_std() else { continue };
-                    runtime.spawn(converse(stream, handler.clone(), seat));
+                    runtime.spawn(converse(stream, peer, handler.clone(), seat));
                     continue;
                 }
                 let detail = "too many connections are open; raise max_connections";

@@ -3,6 +3,7 @@
 use std::convert::Infallible;
 use std::future::{poll_fn, ready};
 use std::io;
+use std::net::SocketAddr;
 use std::pin::{Pin, pin};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
@@ -34,6 +35,7 @@ pub(super) const LINGER: Duration = Duration::from_secs(1);
 
 pub(super) async fn converse<H: Handler>(
     stream: std::net::TcpStream,
+    peer: SocketAddr,
     handler: Arc<H>,
     seat: Seat,
 ) -> io::Result<()> {
@@ -45,7 +47,7 @@ pub(super) async fn converse<H: Handler>(
         watch.note_request();
         watch.ends_by_closing.store(request.version() == Version::HTTP_10, Relaxed);
         async move {
-            let response = handler.handle(request).await;
+            let response = handler.handle(request, peer).await;
             Ok::<_, Infallible>(response.map(|body| Watched::new(body, watch.clone())))
         }
     });

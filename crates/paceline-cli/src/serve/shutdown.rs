@@ -26,14 +26,21 @@ impl Signals {
         let poll = runtime.block_on(async { listen() }).context(FAILED)?;
         Ok(Self { runtime, poll })
     }
+
+    /// Runs start-up work. Tasks that it spawns go on while the server runs.
+    pub fn block_on<T>(&self, work: impl Future<Output = T>) -> T {
+        self.runtime.block_on(work)
+    }
 }
 
 impl Server {
-    /// Serves until SIGTERM or SIGINT, then calls `close_lines` and lets running calls finish.
+    /// Serves until SIGTERM or SIGINT, then calls `close` and lets running calls finish.
+    /// `detached` ends when those have that no connection waits for.
     pub fn run_until_signal(
         mut self,
         signals: Signals,
-        close_lines: impl FnOnce(),
+        close: impl FnOnce(),
+        detached: impl Future<Output = ()>,
     ) -> anyhow::Result<()> {
         let Signals { runtime, mut poll } = signals;
         let (shared, accepting) = (self.shared.clone(), self.accepting.take());
@@ -45,17 +52,18 @@ impl Server {
             }
             shared.stats.draining.store(true, SeqCst);
             shared.drain.notify_waiters();
-            close_lines();
+            close();
             let emptied = async {
                 while shared.stats.open_connections() > 0 {
                     shared.emptied.notified().await;
                 }
+                detached.await;
             };
             tokio::select! {
                 () = emptied => {}
                 () = tokio::time::sleep(shared.limits.shutdown_grace) => {
                     let open = shared.stats.open_connections();
-                    tracing::warn!(open, "the shutdown grace is over; cutting open connections");
+                    tracing::warn!(open, "the shutdown grace is over; cutting running calls");
                 }
                 () = poll_fn(&mut poll) => bail!("stopped at once by a second signal"),
             }

@@ -1,4 +1,4 @@
-//! The proxy as an operator runs it: from a file, with an admin listener and a log.
+//! A proxy or gateway as an operator runs it: from a file, with an admin listener and a log.
 
 use std::net::SocketAddr;
 use std::time::Duration;
@@ -29,16 +29,25 @@ pub fn file(contents: impl AsRef<[u8]>) -> NamedTempFile {
 impl Operated {
     /// Serves `api` as the upstream `api`, with `rest` under its heading.
     pub async fn start(api: &Api, rest: &str, flags: &[&str]) -> Self {
-        let config = file(format!("[upstream.api]\nurl = '{}'\n{rest}", api.url()));
-        let mut command = paceline();
-        command.args(["proxy", "--listen", "0", "--admin", "0", "--config"]).arg(config.path());
+        Self::launch("proxy", &format!("[upstream.api]\nurl = '{}'\n{rest}", api.url()), flags)
+            .await
+    }
+
+    pub async fn launch(name: &str, config: &str, flags: &[&str]) -> Self {
+        let (config, mut command) = (file(config), paceline());
+        command.args([name, "--listen", "0", "--admin", "0", "--config"]).arg(config.path());
         let mut child = command.args(flags).spawn().unwrap();
         let mut log = child.stderr.take().unwrap();
         let mut next_address = async || {
-            let line = read_until(&mut log, "\n").await;
-            line.split(' ')
-                .find_map(|word| word.strip_prefix("http://")?.parse().ok())
-                .expect(&line)
+            let mut said = String::new();
+            loop {
+                said += &read_until(&mut log, "\n").await;
+                let mut words = said.lines().last().unwrap().split(' ');
+                match words.find_map(|word| word.strip_prefix("http://")?.parse().ok()) {
+                    Some(address) => return address,
+                    None => assert!(said.contains("WARN"), "{said}"),
+                }
+            }
         };
         let (address, admin) = (next_address().await, next_address().await);
         Self { address, admin, log: Some(log), child }
@@ -80,7 +89,7 @@ impl Operated {
     }
 }
 
-async fn until<T>(look: impl AsyncFn() -> Option<T>) -> T {
+pub async fn until<T>(look: impl AsyncFn() -> Option<T>) -> T {
     soon(async {
         loop {
             match look().await {

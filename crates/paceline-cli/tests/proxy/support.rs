@@ -15,6 +15,7 @@ use hyper_util::rt::{TokioExecutor, TokioIo};
 use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, BufReader};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::process::{Child, Command};
+use tokio::sync::Notify;
 use tokio_rustls::TlsAcceptor;
 
 /// An upstream that is never called.
@@ -38,6 +39,9 @@ pub enum Step {
     Break,
     RefuseStream,
     Hang,
+    /// Answers "ok" once it is told to.
+    #[allow(dead_code, reason = "only the gateway's tests wait")]
+    Await(Arc<Notify>),
 }
 
 pub const OK: Step = Step::Reply(200, &[], "ok");
@@ -100,6 +104,10 @@ impl Api {
             }
             Step::Break => Err(h2::Reason::INTERNAL_ERROR.into()),
             Step::RefuseStream => Err(h2::Reason::REFUSED_STREAM.into()),
+            Step::Await(release) => {
+                release.notified().await;
+                Ok(Response::new("ok".into()))
+            }
             Step::Hang => std::future::pending().await,
         }
     }

@@ -13,7 +13,7 @@ use bytes::Bytes;
 use hyper::body::{Body, Frame, Incoming, SizeHint};
 use paceline::http::{BodyMemory, HeldMemory};
 
-use crate::serve::Watch;
+use crate::serve::{Problem, Watch};
 
 /// However small, a frame can keep a read buffer of this size alive.
 const LEAST_CHARGE: usize = 8 << 10;
@@ -50,11 +50,16 @@ impl Upload {
     }
 
     /// Reads ahead of the call. Returns only if the body breaks off while it does.
-    pub async fn broken(self) {
+    pub async fn broken(self) -> Problem {
         if self.0.is_none() {
             return pending().await;
         }
-        poll_fn(|cx| self.state().map_or(Poll::Pending, |mut state| state.poll_broken(cx))).await
+        poll_fn(|cx| self.state().map_or(Poll::Pending, |mut state| state.poll_broken(cx))).await;
+        Self::broke_off()
+    }
+
+    pub fn broke_off() -> Problem {
+        Problem::bad_request("the request body broke off before its end")
     }
 
     fn state(&self) -> Option<MutexGuard<'_, State>> {

@@ -1,0 +1,199 @@
+//! The `[gateway.NAME]` tables and their rules.
+
+use std::net::IpAddr;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use anyhow::Result;
+use bytesize::ByteSize;
+use http::HeaderName;
+use ipnet::IpNet;
+use paceline::{Rate, SettingError};
+
+use super::api::{Side, read_priority};
+use super::limits::{LONGEST_TIME, SHORTEST_TIMEOUT};
+use super::section::Section;
+use crate::gateway::priority::{Priorities, Rule};
+use crate::routing::Selector;
+
+const KEYS: &[&str] = &[
+    "rate",
+    "burst",
+    "total_rate",
+    "total_burst",
+    "key",
+    "trust_proxies",
+    "max_concurrency",
+    "max_wait",
+    "timeout",
+    "priority",
+    "trust_priority",
+    "idempotency",
+    "key_ttl",
+    "max_store_size",
+    "max_reply_size",
+    "max_request_size",
+];
+const RULE_KEYS: &[&str] = &["priority", "trust_priority"];
+const SHORTEST_TTL: Duration = Duration::from_secs(1);
+/// A year; anything longer is a slip.
+const LONGEST_TTL: Duration = Duration::from_secs(365 * 86_400);
+/// Within what both stores take as one value.
+const LARGEST_BODY: ByteSize = ByteSize::mib(256);
+
+/// What the gateway does for one upstream. What is `None` keeps the layer's own default.
+#[derive(Default)]
+pub struct Gated {
+    pub client: Allowance,
+    pub total: Allowance,
+    pub key: Option<Key>,
+    pub trusted_proxies: Vec<IpNet>,
+    pub max_concurrency: Option<u32>,
+    pub max_wait: Option<Duration>,
+    pub timeout: Option<Duration>,
+    pub priorities: Priorities,
+    pub store: Option<Store>,
+    pub key_ttl: Option<Duration>,
+    pub max_store_size: Option<usize>,
+    pub max_reply_size: Option<usize>,
+    pub max_request_size: Option<usize>,
+}
+
+#[derive(Clone, Copy, Default)]
+pub struct Allowance {
+    pub rate: Option<Rate>,
+    pub burst: Option<u32>,
+}
+
+impl Allowance {
+    /// The burst is by default the rate's own count, so that `500/min` allows 500 at once.
+    pub fn limit(self) -> Option<(Rate, u32)> {
+        self.rate.map(|rate| (rate, self.burst.unwrap_or((rate.count as u32).max(1))))
+    }
+
+    pub fn lacks_rate(self) -> bool {
+        self.burst.is_some() && self.rate.is_none()
+    }
+
+    fn read(section: &Section, rate: &str, burst: &str) -> Result<Self> {
+        let read = Self {
+            rate: section.take(rate, parse_rate)?,
+            burst: section.take(burst, parse_count)?,
+        };
+        if read.lacks_rate() {
+            return Err(section.error(burst, format!("limits nothing alone; add `{rate}`")));
+        }
+        Ok(read)
+    }
+}
+
+/// What tells clients apart.
+#[derive(Clone)]
+pub enum Key {
+    Peer,
+    Header(HeaderName),
+}
+
+impl Key {
+    pub fn parse(text: &str) -> Result<Self, &'static str> {
+        let header = text.strip_prefix("header:").and_then(|name| name.trim().parse().ok());
+        let key = header.map(Self::Header).or((text == "peer").then_some(Self::Peer));
+        key.ok_or("write peer or header:NAME, such as header:authorization")
+    }
+}
+
+/// Where idempotency keys are kept. A URL may hold a password, so neither is ever shown.
+#[derive(Clone)]
+pub enum Store {
+    Sqlite(PathBuf),
+    Redis(String),
+}
+
+impl Store {
+    pub fn parse(text: &str) -> Result<Self, &'static str> {
+        const FIX: &str = "write a file's path, or a URL such as redis://127.0.0.1:6379";
+        // `host:6379` or a mistyped URL would become a private file, which guards no fleet.
+        let is_address = text.rsplit_once(':').is_some_and(|(_, port)| port.parse::<u16>().is_ok());
+        match url::Url::parse(text) {
+            Ok(url) if matches!(url.scheme(), "redis" | "rediss") => {
+                url.has_host().then(|| Self::Redis(text.to_owned())).ok_or(FIX)
+            }
+            _ if text.is_empty() || text.contains("://") || is_address => Err(FIX),
+            _ => Ok(Self::Sqlite(text.into())),
+        }
+    }
+
+    pub fn kind(&self) -> &'static str {
+        match self {
+            Self::Sqlite(_) => "SQLite",
+            Self::Redis(_) => "Redis",
+        }
+    }
+}
+
+pub fn parse_rate(text: &str) -> Result<Rate, String> {
+    text.parse().map_err(|error: SettingError| error.problem().to_owned())
+}
+
+pub fn parse_count(text: &str) -> Result<u32, &'static str> {
+    text.parse().ok().filter(|&count| count > 0).ok_or("write a whole number from 1 to 4294967295")
+}
+
+pub fn parse_network(text: &str) -> Result<IpNet, &'static str> {
+    let network = text.parse().or_else(|_| text.parse::<IpAddr>().map(IpNet::from));
+    network.or(Err("write an address or a network, such as 10.0.0.0/8"))
+}
+
+impl Side for Gated {
+    type Other = super::proxy::Proxied;
+    const COMMAND: &str = "gateway";
+    const HEADING: &str = "gateway";
+
+    fn keys() -> Vec<&'static str> {
+        KEYS.to_vec()
+    }
+
+    fn rule_keys() -> Vec<&'static str> {
+        RULE_KEYS.to_vec()
+    }
+
+    fn read(section: &Section) -> Result<Self> {
+        let side = Self {
+            client: Allowance::read(section, "rate", "burst")?,
+            total: Allowance::read(section, "total_rate", "total_burst")?,
+            key: section.take("key", Key::parse)?,
+            trusted_proxies: section.list("trust_proxies", parse_network)?,
+            max_concurrency: section.take("max_concurrency", parse_count)?,
+            max_wait: section.time("max_wait", Duration::ZERO, LONGEST_TIME)?,
+            timeout: section.time("timeout", SHORTEST_TIMEOUT, LONGEST_TIME)?,
+            priorities: Priorities {
+                usual: read_priority(section)?,
+                trusts_claims: section.flag("trust_priority")?.unwrap_or(false),
+                rules: Vec::new(),
+            },
+            store: section.take("idempotency", Store::parse)?,
+            key_ttl: section.time("key_ttl", SHORTEST_TTL, LONGEST_TTL)?,
+            max_store_size: section.size("max_store_size", ByteSize::mib(1), ByteSize::tib(1))?,
+            max_reply_size: section.size("max_reply_size", ByteSize(0), LARGEST_BODY)?,
+            max_request_size: section.size("max_request_size", ByteSize(0), LARGEST_BODY)?,
+        };
+        // Only the layer knows the range of quotas that it can meter.
+        let key = if section.has("rate") { "rate" } else { "total_rate" };
+        crate::gateway::quota(&side).map_err(|error| section.error(key, error))?;
+        Ok(side)
+    }
+
+    fn add_rule(&mut self, name: &str, selector: Selector, section: &Section) -> Result<()> {
+        let (priority, trusts_claims) = (read_priority(section)?, section.flag("trust_priority")?);
+        if priority.is_none() && trusts_claims.is_none() {
+            return Err(section.error("priority", "missing; add one from 0, the most urgent, to 7"));
+        }
+        self.priorities.rules.push(Rule {
+            name: name.to_owned(),
+            selector,
+            priority,
+            trusts_claims,
+        });
+        Ok(())
+    }
+}

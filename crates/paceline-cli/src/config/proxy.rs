@@ -1,0 +1,87 @@
+//! The `[upstream.NAME]` tables and their rules.
+
+use anyhow::Result;
+use paceline::Settings;
+use paceline::http::{Provider, RequestOptions};
+
+use super::api::{Api, Side, read_priority};
+use super::section::Section;
+use crate::routing::Selector;
+
+/// Each queued call holds a connection, so the queue must fill, and shed by priority, before the
+/// limit on connections turns urgent callers away.
+const DEFAULT_QUEUE: u32 = 4096;
+
+const KEYS: &[&str] = &["provider", "token_rate"];
+const RULE_KEYS: &[&str] = &["priority", "repeatable", "generate_key"];
+const RULE_SETTINGS: &[&str] =
+    &["rate", "burst", "max_concurrency", "max_wait", "attempt_timeout", "deadline"];
+
+/// What the proxy does for one upstream.
+pub struct Proxied {
+    pub provider: Option<Provider>,
+    pub settings: Settings,
+    pub rules: Vec<RuleEntry>,
+}
+
+pub struct RuleEntry {
+    pub name: String,
+    pub selector: Selector,
+    pub options: RequestOptions,
+    /// Holds its rate, burst and concurrency.
+    pub ceilings: Settings,
+}
+
+impl Default for Proxied {
+    fn default() -> Self {
+        let mut settings = Settings::default();
+        settings.max_queue = DEFAULT_QUEUE;
+        Self { provider: None, settings, rules: Vec::new() }
+    }
+}
+
+impl Api<Proxied> {
+    pub fn provider(&self) -> Provider {
+        self.side.provider.unwrap_or_else(|| Provider::for_host(self.upstream.host()))
+    }
+}
+
+impl Side for Proxied {
+    type Other = super::gateway::Gated;
+    const COMMAND: &str = "proxy";
+    const HEADING: &str = "upstream";
+
+    fn keys() -> Vec<&'static str> {
+        [KEYS, Settings::NAMES].concat()
+    }
+
+    fn rule_keys() -> Vec<&'static str> {
+        [RULE_KEYS, RULE_SETTINGS].concat()
+    }
+
+    fn read(section: &Section) -> Result<Self> {
+        let mut side = Self { provider: section.take("provider", str::parse)?, ..Self::default() };
+        // The flag's name for `cost_rate`.
+        section.take("token_rate", |text| {
+            side.settings.set("cost_rate", text).map_err(|error| error.problem().to_owned())
+        })?;
+        section.fill(&mut side.settings, Settings::NAMES)?;
+        Ok(side)
+    }
+
+    fn add_rule(&mut self, name: &str, selector: Selector, section: &Section) -> Result<()> {
+        let mut ceilings = Settings::default();
+        section.fill(&mut ceilings, RULE_SETTINGS)?;
+        let options = RequestOptions {
+            priority: read_priority(section)?,
+            repeatable: section.flag("repeatable")?,
+            generate_key: section.flag("generate_key")?,
+            max_wait: ceilings.max_wait,
+            attempt_timeout: ceilings.attempt_timeout,
+            deadline: ceilings.deadline,
+            ..RequestOptions::default()
+        };
+        self.rules.push(RuleEntry { name: name.to_owned(), selector, options, ceilings });
+        Ok(())
+    }
+}

@@ -1,0 +1,99 @@
+//! The life of a long-running listener, be it the proxy or the gateway.
+
+mod flags;
+
+use std::net::TcpListener;
+use std::num::NonZeroUsize;
+use std::pin::Pin;
+use std::process::ExitCode;
+use std::sync::Arc;
+
+use anyhow::{Result, anyhow};
+use tracing::info;
+
+use crate::admin::status::UpstreamStatus;
+use crate::admin::{self, Admin};
+use crate::config::{Api, Config, Side};
+use crate::logs;
+use crate::serve::{self, Guard, Handler, Limits, Server};
+pub use flags::Flags;
+
+/// Enough for every scraper and probe, and few descriptors to take from the clients.
+const ADMIN_CONNECTIONS: usize = 64;
+
+/// What all workers share about one upstream.
+pub trait Served: Send + Sync + 'static {
+    fn status(&self) -> UpstreamStatus;
+
+    /// Refuses every waiting and future call.
+    fn close(&self);
+
+    /// Ends when no call is left running without a client.
+    fn drained(&self) -> Pin<Box<dyn Future<Output = ()> + '_>> {
+        Box::pin(async {})
+    }
+}
+
+/// Serves until a signal. `apply` lays the command's own flags over its upstreams.
+pub fn run<S: Side, U: Served, H: Handler>(
+    flags: &Flags,
+    apply: impl FnOnce(&mut [Api<S>]) -> Result<()>,
+    open: impl AsyncFn(Api<S>) -> Result<U>,
+    new_worker: impl Fn(Guard, &[Arc<U>]) -> H,
+) -> ExitCode {
+    let mut format = flags.log.unwrap_or(logs::Format::Plain);
+    let result = flags.config().and_then(|mut config| {
+        format = config.log;
+        apply(&mut config.apis)?;
+        serve_until_signal(config, open, new_worker)
+    });
+    let Err(error) = result else { return ExitCode::SUCCESS };
+    logs::fatal(format, &error);
+    ExitCode::FAILURE
+}
+
+fn serve_until_signal<S, U: Served, H: Handler>(
+    config: Config<S>,
+    open: impl AsyncFn(Api<S>) -> Result<U>,
+    new_worker: impl Fn(Guard, &[Arc<U>]) -> H,
+) -> Result<()> {
+    serve::raise_descriptor_limit();
+    let signals = serve::Signals::catch()?;
+    let _log = logs::start(config.log, config.log_level)?;
+    let open = |api| signals.block_on(open(api)).map(Arc::new);
+    let upstreams: Vec<_> = config.apis.into_iter().map(open).collect::<Result<_>>()?;
+    let listener = serve::bind(config.listen)?;
+    let address = listener.local_addr()?;
+    let admin = config.admin.map(serve::bind).transpose();
+    let admin = admin.map_err(|error| anyhow!(error.to_string().replace("--listen", "--admin")))?;
+    let admin_address = admin.as_ref().map(TcpListener::local_addr).transpose()?;
+    let metrics = admin.as_ref().map(|_| admin::metrics::install()).transpose()?;
+    let new_worker = || new_worker(Guard::new(address, config.allow_hosts.clone()), &upstreams);
+    let server = Server::start(listener, config.workers.try_into()?, config.limits, new_worker)?;
+    let _admin = match admin.zip(metrics) {
+        Some((listener, metrics)) => {
+            let guard = Guard::new(listener.local_addr()?, config.allow_hosts);
+            let upstreams = upstreams.iter().map(|upstream| upstream.clone() as _).collect();
+            let admin = Admin { guard, upstreams, metrics, stats: server.stats() };
+            let limits = Limits { max_connections: ADMIN_CONNECTIONS, ..config.limits };
+            Some(Server::start(listener, NonZeroUsize::MIN, limits, || admin.clone())?)
+        }
+        None => None,
+    };
+    let origins = Vec::from_iter(upstreams.iter().map(|upstream| upstream.status().origin));
+    info!("listening on http://{address} for {}", origins.join(", "));
+    if let Some(address) = admin_address {
+        info!("admin on http://{address} serves /healthz, /status and /metrics");
+    }
+    let close = || {
+        info!("shutting down: refusing queued calls, and letting running ones finish");
+        upstreams.iter().for_each(|upstream| upstream.close());
+    };
+    server.run_until_signal(signals, close, async {
+        for upstream in &upstreams {
+            upstream.drained().await;
+        }
+    })?;
+    info!("stopped");
+    Ok(())
+}
