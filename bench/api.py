@@ -17,8 +17,6 @@ from limiters import Limiter
 
 # Room for every caller to connect at once; a dropped SYN would cost its call a second.
 BACKLOG = 1024
-# By then every client has left, so unfinished answers are of no use.
-SHUTDOWN_SECONDS = 0.1
 
 OPENAI_ANSWER = {
     "id": "chatcmpl-bench",
@@ -107,11 +105,14 @@ class Tally:
 
 
 @asynccontextmanager
-async def serve(answer: Callable[[web.BaseRequest], Awaitable[web.Response]]) -> AsyncIterator[str]:
-    """Listens on a free loopback port, and yields the origin."""
-    runner = web.ServerRunner(
-        web.Server(answer, access_log=None), shutdown_timeout=SHUTDOWN_SECONDS
-    )
+async def serve(
+    answer: Callable[[web.BaseRequest], Awaitable[web.Response]], *, cancels: bool = False
+) -> AsyncIterator[str]:
+    """Listens on a free loopback port, and yields the origin.
+
+    With `cancels`, an answer is dropped when its client leaves.
+    """
+    runner = web.ServerRunner(web.Server(answer, access_log=None, handler_cancellation=cancels))
     await runner.setup()
     try:
         await web.TCPSite(runner, "127.0.0.1", 0, backlog=BACKLOG).start()

@@ -21,7 +21,7 @@ DEADLINE_SECONDS = 1.0
 
 @asynccontextmanager
 async def queueing_upstream() -> AsyncIterator[str]:
-    """Serves in order from an endless queue, and does the work even for a client that has left."""
+    """Serves in order from an endless queue, and spends the time even for a client that has left."""
     free_at = [0.0] * WORKERS
 
     async def answer(_: web.BaseRequest) -> web.Response:
@@ -31,7 +31,7 @@ async def queueing_upstream() -> AsyncIterator[str]:
         await asyncio.sleep(done_at - now)
         return web.Response(text="ok")
 
-    async with serve(answer) as origin:
+    async with serve(answer, cancels=True) as origin:
         yield origin
 
 
