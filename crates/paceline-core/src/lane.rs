@@ -1,5 +1,7 @@
 //! What a line knows about one key: its waiters, its pace and any wait that the server asked for.
 
+use std::cmp::Reverse;
+use std::collections::BinaryHeap;
 use std::time::Duration;
 
 use fastrand::Rng;
@@ -16,6 +18,12 @@ use crate::{Class, Moment, Stall, StallCause};
 const HOLD_PROBE_EVERY: Duration = Duration::from_secs(3600);
 /// Waiting this long for a reported quota is a stall; less is just the pace.
 const QUOTA_STALL: Duration = Duration::from_secs(10);
+/// A turn opens this late, so that its call has woken and is first in the queue.
+const TURN_LAG: Duration = Duration::from_millis(2);
+/// A server keeps a turn no longer than this.
+const TURN_LIFE: Duration = Duration::from_secs(2);
+/// Turns outlive calls that give up, so they need a bound of their own.
+const MOST_TURNS: usize = 65_536;
 
 #[derive(Debug)]
 struct Hold {
@@ -43,11 +51,13 @@ pub(crate) struct Lane {
     pub newest_success: u64,
     pub pacing: Pacing,
     hold: Option<Hold>,
+    /// The slots that the server keeps for refused calls. While there are any, only they send.
+    turns: BinaryHeap<Reverse<Moment>>,
 }
 
 impl Lane {
     pub fn is_healthy(&self) -> bool {
-        self.hold.is_none() && self.pacing.is_off()
+        self.hold.is_none() && self.turns.is_empty() && self.pacing.is_off()
     }
 
     pub fn is_busy(&self, now: Moment) -> bool {
@@ -73,10 +83,11 @@ impl Lane {
 
     /// When time alone no longer holds such a call back.
     pub fn due_at(&self, cost: u64) -> Moment {
+        let paced = || self.turns.peek().map_or_else(|| self.pacing.ready_at(cost), |turn| turn.0);
         match &self.hold {
             Some(hold) if hold.next_probe < hold.until => hold.next_probe,
-            Some(hold) => hold.until.max(self.pacing.ready_at(cost)),
-            None => self.pacing.ready_at(cost),
+            Some(hold) => hold.until.max(paced()),
+            None => paced(),
         }
     }
 
@@ -94,6 +105,11 @@ impl Lane {
         self.pacing.on_send(&self.traffic, cost, now);
         self.traffic.on_send(ticket, cost);
         self.last_used = now;
+        // A send uses one turn. Lapsed ones must not add up to a burst.
+        self.turns.pop();
+        while self.turns.peek().is_some_and(|turn| turn.0 + TURN_LIFE < now) {
+            self.turns.pop();
+        }
         self.hold.take_if(|hold| hold.until <= now);
         if let Some(hold) = &mut self.hold {
             hold.probe = Some(ticket.lane_number);
@@ -127,6 +143,11 @@ impl Lane {
             _ => return pacing.on_failure(),
         };
         let Some(until) = verdict.wait.map(|wait| now + wait) else { return };
+        if verdict.turn().is_some_and(|wait| wait < HOLD_PROBE_EVERY)
+            && self.turns.len() < MOST_TURNS
+        {
+            return self.turns.push(Reverse(until + TURN_LAG));
+        }
         let hold = match &mut self.hold {
             Some(hold) if hold.until >= until => hold,
             slot => {

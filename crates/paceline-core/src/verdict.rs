@@ -119,6 +119,14 @@ impl Verdict {
         self.may_have_run = false;
         self
     }
+
+    /// The wait, if it is a slot kept for this call alone. Servers that publish their bucket keep them.
+    pub(crate) fn turn(&self) -> Option<Duration> {
+        let quota =
+            self.requests.filter(|it| self.class == Class::RateLimited && it.remaining == 0)?;
+        self.wait
+            .filter(|_| matches!(quota.reset, Some(Reset::FullAgain(_))) && quota.window.is_some())
+    }
 }
 
 impl From<Class> for Verdict {

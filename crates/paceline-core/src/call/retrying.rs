@@ -96,7 +96,9 @@ impl Progress {
             }
             Class::Permanent => return Err(Reason::Permanent.into()),
             _ if verdict.is_final => return stop(Reason::NotRepeatable),
-            Class::RateLimited => self.sleep_after_refusal(settings, state, evidence),
+            Class::RateLimited => verdict
+                .turn()
+                .unwrap_or_else(|| self.sleep_after_refusal(settings, state, evidence)),
             _ => match backoff {
                 Some(backoff) => {
                     self.sleep_after_failure(settings, state, ticket, verdict, backoff)

@@ -60,8 +60,11 @@ async fn after_one_reply_it_runs_at_the_full_rate_and_is_never_refused() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_cold_start_is_refused_only_in_its_first_wave() {
-    let server = Server { latency: millis(100), ..Server::per_client("40/s", 20) };
-    let (refused, seconds) = run(&server, 64, false).await;
-    assert!(refused <= 44 && seconds < 1.1 * 14.6, "{refused} refused in {seconds} s");
+async fn a_cold_start_is_refused_only_in_its_first_wave_and_keeps_its_turns() {
+    for callers in [64, 200, 600] {
+        let server = Server { latency: millis(100), ..Server::per_client("40/s", 20) };
+        let (refused, seconds) = run(&server, callers, false).await;
+        let is_first_wave = refused <= u64::from(callers - 20);
+        assert!(is_first_wave && seconds < 1.02 * 14.6, "{callers}: {refused} in {seconds} s");
+    }
 }
