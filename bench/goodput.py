@@ -21,7 +21,7 @@ DEADLINE_SECONDS = 1.0
 
 @asynccontextmanager
 async def queueing_upstream() -> AsyncIterator[str]:
-    """Serves in order from an endless queue, and spends the time even for a client that has left."""
+    """Serves in order from an endless queue, and spends time even on a client that has left."""
     free_at = [0.0] * WORKERS
 
     async def answer(_: web.BaseRequest) -> web.Response:

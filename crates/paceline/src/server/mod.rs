@@ -11,24 +11,26 @@
 //! those that matter more or less, and [`NotRun`] on a response when nothing was done. The
 //! `axum_server` example shows a whole server.
 
+mod client_key;
 #[cfg(any(feature = "redis", feature = "sqlite"))]
 mod idempotency;
 mod not_run;
 mod overload;
-mod client_key;
 #[allow(missing_docs, reason = "shared with the binary, and no part of the API")]
 mod problem;
 mod quota;
 
-#[doc(hidden)]
-pub use problem::{Problem, REASON, SHOULD_RETRY};
-pub use not_run::NotRun;
 pub use client_key::{ClientKey, PeerAddr};
-pub use overload::{Overload, OverloadBody, OverloadBuilder, OverloadFuture, OverloadLayer, Urgency};
-pub use paceline_core::OverloadSnapshot;
-pub use quota::{QuotaBody, QuotaBuilder, QuotaFuture, QuotaLayer, QuotaService, QuotaSnapshot};
 #[cfg(any(feature = "redis", feature = "sqlite"))]
 pub use idempotency::{
     Idempotency, IdempotencyBody, IdempotencyFuture, IdempotencyLayer, IdempotencySnapshot,
     KeyStore, StoreError,
 };
+pub use not_run::NotRun;
+pub use overload::{
+    Overload, OverloadBody, OverloadBuilder, OverloadFuture, OverloadLayer, Urgency,
+};
+pub use paceline_core::OverloadSnapshot;
+#[doc(hidden)]
+pub use problem::{Problem, REASON, SHOULD_RETRY};
+pub use quota::{QuotaBody, QuotaBuilder, QuotaFuture, QuotaLayer, QuotaService, QuotaSnapshot};
