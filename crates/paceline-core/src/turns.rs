@@ -312,8 +312,9 @@ impl Turns {
             && self.promises.has_room(client, capacity)
             && let Some(slot) = self.promises.make(arrival, at, next, now)
         {
-            if self.total.is_some() {
-                self.promises.book_overall(slot);
+            if let Some(total) = self.total {
+                let waits_for_own = own > now + MOST_HOLD && at < own + total.interval;
+                self.promises.book_overall(slot, waits_for_own);
             }
             return self.refuse(client, at, now);
         }

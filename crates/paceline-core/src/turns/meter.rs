@@ -1,8 +1,8 @@
 //! One quota: its bucket, and the slots promised from it. Times are in nanoseconds.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeSet, VecDeque};
 
-use super::{MILLISECOND, SECOND};
+use super::{MILLISECOND, MOST_HOLD, SECOND};
 use crate::{Rate, SettingError};
 
 /// Slots are promised this long after their token, so that a meter further on, which sees the
@@ -94,6 +94,9 @@ pub(super) struct Book {
     forfeited: u64,
     /// The slot that found the book empty, on which the grid of [`Book::first_gap`] lies.
     anchor: u64,
+    /// The slots of clients that wait for their own quota. Until one is close, a client within
+    /// its quota may have the token.
+    pub yielding: BTreeSet<Slot>,
 }
 
 impl Book {
@@ -107,6 +110,7 @@ impl Book {
     pub fn remove(&mut self, slot: Slot) {
         if let Ok(index) = self.slots.binary_search(&slot) {
             self.slots.remove(index);
+            self.yielding.remove(&slot);
         }
     }
 
@@ -128,9 +132,11 @@ impl Book {
 
     /// How many slots need a token that is in the bucket now, and the last of them.
     pub fn near(&self, meter: &Meter, now: u64) -> Option<(u64, u64)> {
-        let end = now + meter.margin + 2 * meter.interval;
-        let count = Some(self.owed(end)).filter(|&count| count > 0)?;
-        Some((count as u64, self.slots[self.before(end) - 1].0))
+        let end = self.before(now + meter.margin + 2 * meter.interval);
+        let owed = self.slots.range(self.before(self.forfeited).min(end)..end);
+        let yields = |slot: &Slot| slot.0 > now + MOST_HOLD && self.yielding.contains(slot);
+        let (index, last) = owed.enumerate().rfind(|(_, slot)| !yields(slot))?;
+        Some((index as u64 + 1, last.0))
     }
 
     /// The first free time from `from` on, in a book whose slots are whole steps apart.

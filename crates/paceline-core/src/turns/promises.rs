@@ -152,12 +152,13 @@ impl Promises {
     }
 
     /// Takes a slot from the overall quota. Newcomers share slots as far as they fail to return.
-    pub fn book_overall(&mut self, slot: Slot) {
+    pub fn book_overall(&mut self, slot: Slot, yields: bool) {
         let is_newcomer = self.all.get(&slot).is_some_and(|promise| promise.is_newcomer);
         self.unbooked += if is_newcomer { 1.0 - self.no_shows.min(MOST_NO_SHOWS) } else { 1.0 };
         if self.unbooked >= 0.5 {
             self.unbooked -= 1.0;
             self.overall.insert(slot);
+            self.overall.yielding.extend(yields.then_some(slot));
         }
     }
 

@@ -35,6 +35,25 @@ fn promises_are_bounded_and_expire() {
     assert!(turns.promises.overall.slots.is_empty());
 }
 
+#[test]
+fn a_client_over_its_own_quota_keeps_no_shared_token_from_one_within_it() {
+    let quotas = (Some((Rate::per_minute(2), 2)), Some((Rate::per_minute(1), 3)));
+    let refused_third = || {
+        let mut turns = Turns::new(quotas.0, quotas.1, 0).unwrap();
+        assert!((0..2).all(|_| turns.try_admit(1, Moment(SECOND)).is_some()));
+        let Decision::Refuse(told) = turns.arrive(arrival(1, 0), Moment(SECOND)) else { panic!() };
+        (turns, SECOND + told.reset.as_nanos() as u64)
+    };
+    let (mut turns, _) = refused_third();
+    assert!(turns.try_admit(2, Moment(2 * SECOND)).is_some());
+
+    // Once the turn is close, the token is kept for it.
+    let (mut turns, turn) = refused_third();
+    assert_eq!(turns.try_admit(2, Moment(turn - SECOND)), None);
+    assert!(matches!(turns.arrive(arrival(1, 0), Moment(turn)), Decision::Admit(_)));
+    assert!(turns.promises.overall.yielding.is_empty());
+}
+
 proptest! {
     #[test]
     fn no_traffic_gets_more_than_either_quota(
