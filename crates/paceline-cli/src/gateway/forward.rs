@@ -23,7 +23,7 @@ use super::route::Route;
 use crate::forward::{Client, Payload, Relay, Upgrade, Upload, relay};
 use crate::serve::{BoxError, Problem};
 
-const FORWARDED_FOR: HeaderName = HeaderName::from_static("x-forwarded-for");
+pub const FORWARDED_FOR: HeaderName = HeaderName::from_static("x-forwarded-for");
 /// The ways in which a request says whom it is from.
 static ADDRESS_CLAIMS: [HeaderName; 3] =
     [FORWARDED_FOR, FORWARDED, HeaderName::from_static("x-real-ip")];
@@ -110,8 +110,7 @@ fn readdress<B>(route: &Route, request: &mut Request<B>) -> Result<(), Problem> 
     route.connector.authorize(request.headers_mut());
     if let Some(PeerAddr(peer)) = request.extensions().get() {
         let peer = peer.ip().to_canonical();
-        let is_trusted = route.trusted_proxies.iter().any(|network| network.contains(&peer));
-        name_peer(request.headers_mut(), peer, is_trusted);
+        name_peer(request.headers_mut(), peer, route.trusts(peer));
     }
     Ok(())
 }

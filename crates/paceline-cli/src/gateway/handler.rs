@@ -15,7 +15,7 @@ use paceline::server::{
 use tower::{Layer, Service, ServiceExt};
 
 use super::Route;
-use super::forward::{AnswerBody, Forward};
+use super::forward::{AnswerBody, FORWARDED_FOR, Forward};
 use crate::forward::Upload;
 use crate::routing::Mounts;
 use crate::serve::{Guard, Handler};
@@ -94,8 +94,13 @@ impl Handler for Worker {
     type Body = Replied;
 
     async fn handle(&self, mut request: Request<Incoming>, peer: SocketAddr) -> Response<Replied> {
-        let admitted = self.guard.check(request.headers());
-        let (route, stack) = match admitted.and_then(|()| self.lanes.find(request.uri().path())) {
+        let (lane, headers) = (self.lanes.find(request.uri().path()), request.headers());
+        // A page cannot add the header to a request for another site, so a front server did.
+        let is_relayed = lane.as_ref().is_ok_and(|(route, _)| route.trusts(peer.ip()))
+            && headers.contains_key(FORWARDED_FOR);
+        let admitted =
+            if is_relayed { self.guard.check_host(headers) } else { self.guard.check(headers) };
+        let (route, stack) = match admitted.and(lane) {
             Ok(lane) => lane,
             Err(problem) => return problem.into_response().map(Right),
         };

@@ -1,5 +1,6 @@
 //! One upstream, and the layers that all workers share for it.
 
+use std::net::IpAddr;
 use std::pin::Pin;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
@@ -36,6 +37,10 @@ pub struct Route {
 }
 
 impl Route {
+    pub fn trusts(&self, peer: IpAddr) -> bool {
+        self.trusted_proxies.iter().any(|network| network.contains(&peer.to_canonical()))
+    }
+
     pub async fn open(Api { name, upstream, prefix, side }: Api<Gated>) -> Result<Self> {
         let connector = Connector::new(&upstream)?;
         if let Some(obstacle) = connector.obstacle() {

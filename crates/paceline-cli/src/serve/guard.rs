@@ -31,24 +31,35 @@ impl Guard {
     }
 
     pub fn check(&self, headers: &HeaderMap) -> Result<(), Problem> {
-        if !self.listener.is_loopback() || self.admits(headers) {
+        self.require(|| self.knows_host(headers) && self.knows_origin(headers))
+    }
+
+    /// For a request that a front server took from the web, where any page may be its origin.
+    pub fn check_host(&self, headers: &HeaderMap) -> Result<(), Problem> {
+        self.require(|| self.knows_host(headers))
+    }
+
+    fn require(&self, is_known: impl FnOnce() -> bool) -> Result<(), Problem> {
+        if !self.listener.is_loopback() || is_known() {
             return Ok(());
         }
         let detail = "the request's Host or Origin is not this machine; to accept it, pass --allow-host NAME";
         Err(Problem::new(StatusCode::FORBIDDEN, "foreign_host", detail).permanent())
     }
 
-    fn admits(&self, headers: &HeaderMap) -> bool {
-        let host_is_known = headers.get_all(HOST).iter().all(|host| {
+    fn knows_host(&self, headers: &HeaderMap) -> bool {
+        headers.get_all(HOST).iter().all(|host| {
             Authority::try_from(host.as_bytes()).is_ok_and(|host| self.knows(host.host()))
-        });
-        host_is_known
-            && match headers.get(ORIGIN) {
-                Some(origin) => Uri::try_from(origin.as_bytes())
-                    .is_ok_and(|origin| origin.host().is_some_and(|host| self.knows(host))),
-                // Browsers send no Origin for an image or a link.
-                None => headers.get(FETCH_SITE).is_none_or(|site| site != "cross-site"),
-            }
+        })
+    }
+
+    fn knows_origin(&self, headers: &HeaderMap) -> bool {
+        match headers.get(ORIGIN) {
+            Some(origin) => Uri::try_from(origin.as_bytes())
+                .is_ok_and(|origin| origin.host().is_some_and(|host| self.knows(host))),
+            // Browsers send no Origin for an image or a link.
+            None => headers.get(FETCH_SITE).is_none_or(|site| site != "cross-site"),
+        }
     }
 
     fn knows(&self, host: &str) -> bool {

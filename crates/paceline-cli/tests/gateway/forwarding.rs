@@ -27,6 +27,19 @@ async fn the_peer_is_named_and_only_a_trusted_proxy_s_chain_is_kept() {
 }
 
 #[tokio::test]
+async fn pages_of_other_sites_pass_only_through_a_trusted_proxy() {
+    for (flags, relayed) in [(&[][..], 403), (&["--trust-proxy", "127.0.0.1"], 200)] {
+        let api = Api::start(&[OK]).await;
+        let gateway = gateway(&api.url(), "", flags).await;
+        let direct = || Request::post("/").header("origin", "https://shop.example");
+        let fronted = || direct().header("x-forwarded-for", "192.0.2.1");
+        assert_eq!(gateway.send(fronted()).await.status(), relayed);
+        problem(&gateway.send(direct()).await, 403);
+        problem(&gateway.send(fronted().header("host", "shop.example")).await, 403);
+    }
+}
+
+#[tokio::test]
 async fn a_request_that_left_is_never_sent_again_even_on_a_reused_connection() {
     let api = Api::start(&[OK, Step::Break, UNAVAILABLE, Step::Break, OK]).await;
     let gateway = gateway(&api.url(), "", &[]).await;
