@@ -1,6 +1,6 @@
 //! Tells callers apart by their credentials, without keeping any.
 
-use http::{HeaderMap, Uri};
+use http::{HeaderMap, HeaderName, Uri};
 use xxhash_rust::xxh3::xxh3_64;
 
 /// A hash of a request's credentials, the same in every process; 0 when it has none.
@@ -25,25 +25,17 @@ pub fn credential_key_in(query: Option<&str>, headers: &HeaderMap) -> u64 {
     let mut key = Key(0);
     for (name, value) in headers {
         let text = || value.to_str().unwrap_or_default();
-        match name.as_str() {
-            "authorization" => match value.as_bytes().strip_prefix(b"Bearer ") {
+        match Carrier::of(name) {
+            Some(Carrier::Authorization) => match value.as_bytes().strip_prefix(b"Bearer ") {
                 Some(token) => key.add(token.trim_ascii()),
                 None => match value.to_str() {
                     Ok(text) => key.add_authorization(text),
                     Err(_) => key.add(value),
                 },
             },
-            "signature" | "signature-input" => key.add_parameters(text(), &["keyid"]),
-            "x-api-key"
-            | "api-key"
-            | "apikey"
-            | "x-api-token"
-            | "x-auth-token"
-            | "x-goog-api-key"
-            | "x-shopify-access-token"
-            | "ocp-apim-subscription-key"
-            | "private-token" => key.add(value),
-            _ => {}
+            Some(Carrier::Signature) => key.add_parameters(text(), &["keyid"]),
+            Some(Carrier::ApiKey) => key.add(value),
+            None => {}
         }
     }
     let Some(query) = query else { return key.0 };
@@ -56,6 +48,38 @@ pub fn credential_key_in(query: Option<&str>, headers: &HeaderMap) -> u64 {
         }
     }
     key.0
+}
+
+/// Whether [`credential_key`] reads the header of this name.
+pub fn is_credential_header(name: &HeaderName) -> bool {
+    Carrier::of(name).is_some()
+}
+
+/// The kinds of header that carry a credential.
+enum Carrier {
+    Authorization,
+    Signature,
+    ApiKey,
+}
+
+impl Carrier {
+    #[inline]
+    fn of(name: &HeaderName) -> Option<Self> {
+        match name.as_str() {
+            "authorization" => Some(Self::Authorization),
+            "signature" | "signature-input" => Some(Self::Signature),
+            "x-api-key"
+            | "api-key"
+            | "apikey"
+            | "x-api-token"
+            | "x-auth-token"
+            | "x-goog-api-key"
+            | "x-shopify-access-token"
+            | "ocp-apim-subscription-key"
+            | "private-token" => Some(Self::ApiKey),
+            _ => None,
+        }
+    }
 }
 
 /// A sum of hashes, so that the order of headers and parameters does not matter.

@@ -1,7 +1,6 @@
 //! The upstream side: where a request goes, how it gets there and what is passed on.
 
 mod connect;
-mod headers;
 mod pool;
 mod relay;
 mod upgrade;
@@ -12,7 +11,6 @@ mod wire;
 use std::net::IpAddr;
 
 pub use connect::Connector;
-pub use headers::strip_hop_by_hop;
 pub use pool::{Client, Payload};
 pub use relay::{Relay, relay};
 pub use upgrade::Upgrade;

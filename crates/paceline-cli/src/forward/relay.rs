@@ -6,8 +6,7 @@ use std::task::{Context, Poll, ready};
 use http::header::{CONTENT_LENGTH, TRAILER};
 use http::{Response, Version};
 use hyper::body::{Body, Frame, SizeHint};
-
-use super::strip_hop_by_hop;
+use paceline_http::strip_hop_by_hop;
 
 pub fn relay<B: Body>(mut response: Response<B>) -> Response<Relay<B>> {
     // HTTP/2 can have both a length and trailers. HTTP/1.1 has trailers only after chunks.

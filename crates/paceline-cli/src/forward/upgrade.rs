@@ -15,7 +15,7 @@ impl Upgrade {
     /// Call this while the request still has its hop-by-hop headers.
     pub fn take<B>(request: &mut Request<B>) -> Option<Self> {
         let client = request.extensions_mut().remove::<OnUpgrade>()?;
-        let lists = |name, token| super::headers::lists(request.headers(), name, token);
+        let lists = |name, token| paceline_http::lists_token(request.headers(), name, token);
         (request.method() == Method::GET
             && lists(CONNECTION, "upgrade")
             && lists(UPGRADE, WEBSOCKET))

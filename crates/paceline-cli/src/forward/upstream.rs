@@ -6,10 +6,10 @@ use anyhow::{anyhow, bail};
 use http::header::{EXPECT, HOST, TRANSFER_ENCODING};
 use http::uri::{Authority, PathAndQuery, Scheme};
 use http::{HeaderValue, Method, Request, Uri, Version};
+use paceline_http::strip_hop_by_hop;
 use percent_encoding::percent_decode_str;
 use url::{Position, Url};
 
-use super::strip_hop_by_hop;
 use crate::serve::Problem;
 
 /// Displays as its origin alone, since a path or query may hold a secret.

@@ -160,9 +160,8 @@ where
     let (is_recording, unrecorded) = match start {
         Start::Complete => {
             let whole = recording.into_whole();
-            claim
-                .settle(Ending::Reply(outcome::reply(status, &head.headers, &whole), status))
-                .await;
+            let reply = outcome::reply(status, head.headers.clone(), &whole);
+            claim.settle(Ending::Reply(reply, status)).await;
             client.answer(Response::from_parts(head, whole));
             return Ok(());
         }
@@ -197,7 +196,7 @@ where
         client.send(Some(Ok(frame))).await;
     }
     if let Some(recording) = recording {
-        let reply = outcome::reply(status, &headers, &recording.into_whole());
+        let reply = outcome::reply(status, headers, &recording.into_whole());
         claim.settle(Ending::Reply(reply, status)).await;
     }
     Ok(())

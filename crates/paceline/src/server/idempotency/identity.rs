@@ -1,9 +1,9 @@
 //! Whose key a request carries, and what it asks for, as hashes that give away neither.
 
-use http::header::{AUTHORIZATION, CONTENT_ENCODING, CONTENT_TYPE, COOKIE};
+use http::header::{CONTENT_ENCODING, CONTENT_TYPE, COOKIE};
 use http::request::Parts;
 use http::{HeaderMap, HeaderName, HeaderValue};
-use paceline_http::credential_key_in;
+use paceline_http::{credential_key_in, is_credential_header};
 use sha2::{Digest, Sha256};
 
 use crate::server::client_key::Client;
@@ -111,14 +111,8 @@ fn cookies(headers: &HeaderMap) -> Vec<&[u8]> {
 
 /// The name and full value of each credential header. Those in the query are part of the content.
 fn secrets(headers: &HeaderMap) -> impl Iterator<Item = &[u8]> {
-    let mut alone = HeaderMap::new();
-    let mut is_credential = |name: &HeaderName, value: &HeaderValue| {
-        alone.clear();
-        alone.insert(name, value.clone());
-        name == AUTHORIZATION || name == "signature" || credential_key_in(None, &alone) != 0
-    };
     let mut found: Vec<[&[u8]; 2]> = (headers.iter())
-        .filter(|(name, value)| is_credential(name, value))
+        .filter(|(name, _)| is_credential_header(name))
         .map(|(name, value)| [name.as_ref(), value.as_bytes()])
         .collect();
     found.sort_by_key(|[name, _]| *name);

@@ -1,26 +1,14 @@
 //! How a call ended, and the bytes that say so in a store.
 
 use bytes::{Buf, BufMut, Bytes};
-use http::header::{self, HeaderName};
-use http::{HeaderMap, HeaderValue, Response, StatusCode};
+use http::{HeaderMap, HeaderName, HeaderValue, Response, StatusCode};
+use paceline_http::strip_hop_by_hop;
 
 use super::body::Whole;
 
 const UNKNOWN: u8 = 0;
 const REPLY: u8 = 1;
 const NOT_KEPT: u8 = 2;
-
-/// Headers that describe one connection (RFC 9110, 7.6.1).
-const HOP_BY_HOP: [&str; 8] = [
-    "connection",
-    "keep-alive",
-    "proxy-connection",
-    "proxy-authenticate",
-    "proxy-authorization",
-    "te",
-    "transfer-encoding",
-    "upgrade",
-];
 
 pub(super) enum Outcome {
     Unknown,
@@ -59,23 +47,14 @@ pub(super) fn not_kept(status: StatusCode) -> Bytes {
     Bytes::copy_from_slice(&[NOT_KEPT, high, low])
 }
 
-pub(super) fn reply(status: StatusCode, headers: &HeaderMap, body: &Whole) -> Bytes {
+pub(super) fn reply(status: StatusCode, mut headers: HeaderMap, body: &Whole) -> Bytes {
+    strip_hop_by_hop(&mut headers);
     let mut bytes = vec![REPLY];
     bytes.put_u16(status.as_u16());
-    put_fields(&mut bytes, headers.iter().filter(|(name, _)| is_end_to_end(name, headers)));
+    put_fields(&mut bytes, headers.iter());
     put_fields(&mut bytes, body.trailers.iter().flat_map(|trailers| trailers.iter()));
     bytes.put_slice(&body.data);
     bytes.into()
-}
-
-fn is_end_to_end(name: &HeaderName, headers: &HeaderMap) -> bool {
-    let mut listed = (headers.get_all(header::CONNECTION).into_iter())
-        .flat_map(|value| value.as_bytes().split(|byte| *byte == b','));
-    let is_overridden =
-        name == header::CONTENT_LENGTH && headers.contains_key(header::TRANSFER_ENCODING);
-    !is_overridden
-        && !HOP_BY_HOP.contains(&name.as_str())
-        && !listed.any(|token| token.trim_ascii().eq_ignore_ascii_case(name.as_ref()))
 }
 
 /// Each name and value after its length, and then an empty name.

@@ -14,6 +14,7 @@ static HOP_BY_HOP: [HeaderName; 8] = [
     header::UPGRADE,
 ];
 
+/// Removes the headers of one connection, and those that its `Connection` names.
 pub fn strip_hop_by_hop(headers: &mut HeaderMap) {
     // Most messages have none, or only `Connection: keep-alive`, and one scan costs less than a
     // lookup of each.
@@ -28,7 +29,7 @@ pub fn strip_hop_by_hop(headers: &mut HeaderMap) {
         headers.remove(CONTENT_LENGTH);
     }
     // Trailers pass through, so a client's word that it takes them holds for the next hop too.
-    let takes_trailers = lists(headers, header::TE, "trailers");
+    let takes_trailers = lists_token(headers, header::TE, "trailers");
     let named: Vec<HeaderName> = tokens(headers, CONNECTION)
         .filter(|name| !name.eq_ignore_ascii_case(b"keep-alive"))
         .filter_map(|name| HeaderName::from_bytes(name).ok())
@@ -41,7 +42,8 @@ pub fn strip_hop_by_hop(headers: &mut HeaderMap) {
     }
 }
 
-pub(super) fn lists(headers: &HeaderMap, name: HeaderName, token: &str) -> bool {
+/// Whether a comma-separated header has this token, in any case.
+pub fn lists_token(headers: &HeaderMap, name: HeaderName, token: &str) -> bool {
     tokens(headers, name).any(|listed| listed.eq_ignore_ascii_case(token.as_bytes()))
 }
 
