@@ -12,7 +12,7 @@ use http_body_util::{BodyExt, Empty};
 use paceline::server::{IdempotencyLayer, KeyStore};
 use tower::{Layer, Service, ServiceExt};
 
-use crate::support::request;
+use crate::support::{Api, piped, request};
 
 #[tokio::test]
 async fn an_axum_handler_gets_the_whole_body_once() {
@@ -24,6 +24,27 @@ async fn an_axum_handler_gets_the_whole_body_once() {
         assert_eq!(reply.into_body().collect().await.unwrap().to_bytes(), "amount=5");
     }
     assert_eq!((layer.snapshot().ran, layer.snapshot().replayed), (1, 1));
+}
+
+#[tokio::test]
+async fn a_retry_may_order_and_divide_its_credentials_otherwise() {
+    let directory = tempfile::tempdir().unwrap();
+    let api = Api::new(&KeyStore::sqlite(directory.path().join("k")).unwrap());
+    let (token, key) = (("authorization", "Bearer a"), ("x-api-key", "b"));
+    let first = [token, key, ("cookie", "s=1; t=2")];
+    let again = [("cookie", "t=2"), key, ("cookie", "s=1"), token];
+    for headers in [&first[..], &again] {
+        assert_eq!(api.send(request("/pay", "k", headers)).await.body(), "run 1");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_upload_that_stalls_is_refused_after_a_minute() {
+    let directory = tempfile::tempdir().unwrap();
+    let api = Api::new(&KeyStore::sqlite(directory.path().join("k")).unwrap());
+    let ((_open, body), began) = (piped(Ok("amo")), tokio::time::Instant::now());
+    assert_eq!(api.send(request("/pay", "k", &[]).map(|_| body)).await.status(), 408);
+    assert_eq!((began.elapsed().as_secs(), api.runs()), (60, 0));
 }
 
 #[test]

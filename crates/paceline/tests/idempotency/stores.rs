@@ -1,8 +1,9 @@
 //! What is particular to each store.
 
 use std::fs;
+use std::time::Duration;
 
-use paceline::server::KeyStore;
+use paceline::server::{IdempotencyLayer, KeyStore};
 use rusqlite::Connection;
 
 use crate::redis::Redis;
@@ -59,6 +60,21 @@ async fn a_full_file_finishes_its_claims() {
     let store = KeyStore::sqlite(directory.path().join("k")).unwrap();
     let fill = || drop(store.clone().with_max_size(17_000));
     refuses_new_keys_but_finishes_old_ones(&Api::new(&store), fill).await;
+}
+
+#[tokio::test]
+async fn expired_rows_are_swept_without_being_asked_for() {
+    let directory = tempfile::tempdir().unwrap();
+    let path = directory.path().join("k");
+    let layer = IdempotencyLayer::new(KeyStore::sqlite(&path).unwrap());
+    let brief = Api::with(layer.ttl(Duration::from_millis(50)));
+    let lasting = Api::new(&KeyStore::sqlite(&path).unwrap());
+    assert_eq!(brief.post("/pay", "brief").await.status(), 201);
+    lasting.post("/pay", "lasting").await;
+    let file = Connection::open(&path).unwrap();
+    let rows = || file.query_row("SELECT count(*) FROM keys", [], |row| row.get::<_, i64>(0));
+    until(async || rows() == Ok(1)).await;
+    assert_eq!(lasting.post("/pay", "lasting").await.body(), "run 1");
 }
 
 #[tokio::test]
