@@ -40,7 +40,9 @@ on_both_stores! {
         assert_eq!((again.status().as_u16(), &again.body()[..]), (201, &b"run 1"[..]));
         assert_eq!(again.headers()["idempotent-replayed"], "true");
         assert_eq!(Vec::from_iter(again.headers().get_all("link")), ["a", "b"]);
-        assert!(!again.headers().contains_key("x-hop"));
+        for passing in ["x-hop", "ratelimit", "x-rate-limit-remaining"] {
+            assert!(!again.headers().contains_key(passing), "{passing}");
+        }
         assert_eq!(api.post("/pay?x", "k").await.status(), 422);
         assert_eq!(api.send(request("/pay", "k", &[]).map(|_| "6".into())).await.status(), 422);
         assert_eq!((api.runs(), api.layer.snapshot().mismatched), (1, 2));
@@ -118,7 +120,7 @@ on_both_stores! {
     async fn failures_are_final_and_refusals_are_not_stored(store) {
         let api = Api::new(store);
         let paths = [("/error", 1), ("/panic", 1), ("/cut", 1), ("/503", 1), ("/402", 1)];
-        for (path, runs) in paths.into_iter().chain([("/429", 2), ("/shed", 2)]) {
+        for (path, runs) in paths.into_iter().chain([("/401", 2), ("/429", 2), ("/shed", 2)]) {
             let before = api.runs();
             for _ in 0..2 {
                 let reply = api.post(path, path).await;

@@ -56,6 +56,7 @@ impl Api {
             "pay" => {
                 head = head.header("link", "a").header("link", "b");
                 head = head.header("connection", "x-hop").header("x-hop", "1");
+                head = head.header("ratelimit", "a;r=0").header("x-rate-limit-remaining", "0");
             }
             "wait" => drop(self.gate.acquire().await),
             "error" => return Err("broken"),

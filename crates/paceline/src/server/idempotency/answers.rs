@@ -15,9 +15,16 @@ const WAIT: Option<Duration> = Some(Duration::from_secs(1));
 pub(super) type Answer = Response<Whole>;
 
 pub(super) fn replay(mut reply: Answer) -> Answer {
+    // A quota as it stood then would mislead a client that paces itself now.
+    let stale = Vec::from_iter(reply.headers().keys().filter(|name| tells_quota(name)).cloned());
+    stale.iter().for_each(|name| drop(reply.headers_mut().remove(name)));
     reply.headers_mut().insert(REPLAYED, HeaderValue::from_static("true"));
     mark_final(reply.status(), reply.headers_mut());
     reply
+}
+
+fn tells_quota(name: &HeaderName) -> bool {
+    ["ratelimit", "rate-limit"].iter().any(|word| name.as_str().contains(word))
 }
 
 /// A retry of a stored failure would only get the same failure.

@@ -243,7 +243,9 @@ fn ran_nothing(head: &Parts, body: &[u8]) -> bool {
     let reply = Reply { status: head.status, headers: &head.headers, body, keyed: true };
     // To a payment API, 402 is a charge that was tried and declined: a result like any other.
     let may_be_refusal = head.status.as_u16() >= 400 && head.status != StatusCode::PAYMENT_REQUIRED;
+    // A 401 was not applied (RFC 9110, 15.5.2). Stored, it would block the key's rightful owner.
     head.extensions.get::<NotRun>().is_some()
+        || head.status == StatusCode::UNAUTHORIZED
         || may_be_refusal && !Provider::Generic.read(&reply, SystemTime::now).verdict.may_have_run
 }
 
