@@ -44,6 +44,7 @@ pub use events::has_first_event;
 pub use hidden::Peek;
 pub use hop::{lists_token, strip_hop_by_hop};
 pub use provider::{Provider, UnknownProvider};
+pub use quota::is_quota_header;
 pub use read::{Reading, Reply};
 pub use tokens::Estimate;
 pub use usage::Usage;

@@ -17,7 +17,7 @@ const MOST_JOINED_VALUES: usize = 8;
 
 /// Whether a header can start a quota. It runs on every reply, so it only compares prefixes.
 #[inline]
-pub(crate) fn is_quota_header(name: &str) -> bool {
+pub fn is_quota_header(name: &str) -> bool {
     match name.as_bytes().first() {
         Some(b'x') => name.starts_with("x-rate") || name.starts_with("x-shopify-shop"),
         Some(b'r') => name.starts_with("ratelimit"),

@@ -24,7 +24,7 @@ pub(super) fn replay(mut reply: Answer) -> Answer {
 }
 
 fn tells_quota(name: &HeaderName) -> bool {
-    ["ratelimit", "rate-limit"].iter().any(|word| name.as_str().contains(word))
+    paceline_http::is_quota_header(name.as_str())
 }
 
 /// A retry of a stored failure would only get the same failure.
