@@ -11,8 +11,11 @@ use tokio::net::TcpStream;
 use tokio::sync::Notify;
 
 use crate::gateway;
-use crate::operated::{Operated, until};
-use crate::support::{Api, OK, Step, UNUSED, header, listen, problem, read_until, send, soon};
+use crate::operated::{Operated, file, until};
+use crate::redis::Redis;
+use crate::support::{
+    Api, OK, Proxy, Step, UNUSED, header, listen, paceline, problem, read_until, send, soon,
+};
 
 async fn keyed(url: &str, folder: &TempDir, rest: &str) -> Operated {
     gateway(url, rest, &["--idempotency", folder.path().join("keys").to_str().unwrap()]).await
@@ -121,4 +124,39 @@ async fn the_timeout_ends_a_detached_call_whose_reply_never_does() {
     assert!(!reply.status().is_success(), "{reply:?}");
     assert_eq!(header(&reply, "x-should-retry"), Some("false"));
     assert_eq!(gateway.status_when("in_flight", 0).await["forwarded"], 1);
+}
+
+#[tokio::test]
+async fn a_key_runs_again_once_it_has_expired() {
+    let api = Api::start(&[OK, Step::Reply(201, &[], "anew")]).await;
+    let folder = tempfile::tempdir().unwrap();
+    let gateway = keyed(&api.url(), &folder, "key_ttl = '1s'").await;
+    until(async || (pay(&gateway, "1").await.body() == "anew").then_some(())).await;
+    assert_eq!(api.seen().len(), 2);
+}
+
+#[tokio::test]
+#[ignore = "needs redis-server"]
+async fn redis_with_tls_and_a_password_keeps_keys_through_an_outage() {
+    let identity = rcgen::generate_simple_self_signed(["127.0.0.1".into()]).unwrap();
+    let files = [file(identity.cert.pem()), file(identity.signing_key.serialize_pem())];
+    let [cert, key] = files.each_ref().map(|file| file.path().to_str().unwrap());
+    let port = listen().await.1.port().to_string();
+    let tls = ["--tls-port", &port, "--tls-cert-file", cert, "--tls-key-file", key];
+    let access = ["--tls-auth-clients", "no", "--requirepass", "p@ss"];
+    let mut redis = Redis::start_with(&[&tls[..], &access].concat());
+
+    let (api, mut command) = (Api::start(&[OK]).await, paceline());
+    command.args(["gateway", "--listen", "0", "--upstream", &api.url(), "--idempotency"]);
+    command.arg(format!("rediss://:p%40ss@127.0.0.1:{port}/2")).env("SSL_CERT_FILE", cert);
+    let gateway = Proxy::spawn(&mut command).await;
+    let pay = |key| gateway.send(Request::post("/pay").header("idempotency-key", key), "1");
+    assert_eq!(pay("before").await.body(), "ok");
+
+    redis.kill();
+    problem(&pay("during").await, 503);
+    redis.restart();
+    until(async || (pay("during").await.body() == "ok").then_some(())).await;
+    assert_eq!(header(&pay("before").await, "idempotent-replayed"), Some("true"));
+    assert_eq!(api.seen().len(), 2);
 }
