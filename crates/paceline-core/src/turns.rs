@@ -76,6 +76,8 @@ pub struct Standing {
     pub remaining: u64,
     /// The time until the bucket is full, or for a refusal, until the request should return.
     pub reset: Duration,
+    /// How long an admitted request is kept before it is served, as it took one of the last tokens.
+    pub delay: Duration,
 }
 
 /// What to do with a request.
@@ -250,14 +252,17 @@ impl Turns {
             scope,
             remaining: meter.spare(full_at, book, now),
             reset: Duration::from_nanos(full_at.saturating_sub(now)),
+            delay: Duration::ZERO,
         });
         let tightest = standings.min_by_key(|it| (it.remaining, std::cmp::Reverse(it.reset)));
         tightest.expect("`new` requires a quota")
     }
 
     fn admit(&mut self, client: u64, now: u64) -> Standing {
+        let mut leaves_at = now;
         if let Some(meter) = &self.per_client {
             let full_at = self.buckets.full_at(client);
+            leaves_at = leaves_at.max(meter.leaves_at(full_at));
             if let Some(waiter) = self.promises.waiters.entries.get_mut(&client) {
                 waiter.book.note_overflow(meter, full_at, now);
             }
@@ -265,11 +270,12 @@ impl Turns {
                 .set(client, meter.take(full_at, now), |&other| meter.is_rested(other, now));
         }
         if let Some(meter) = &self.total {
+            leaves_at = leaves_at.max(meter.leaves_at(self.total_full_at));
             self.promises.overall.note_overflow(meter, self.total_full_at, now);
             self.total_full_at = meter.take(self.total_full_at, now);
         }
         self.counts.admitted += 1;
-        self.standing(client, now)
+        Standing { delay: Duration::from_nanos(leaves_at - now), ..self.standing(client, now) }
     }
 
     fn refuse(&mut self, client: u64, until: u64, now: u64) -> Decision {

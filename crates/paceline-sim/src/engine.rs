@@ -317,6 +317,7 @@ impl<'a, A: Attempts, F: Fn(usize) -> A> Engine<'a, A, F> {
         match decision {
             Decision::Admit(standing) => {
                 let mut answer = self.server.answer(call, now);
+                answer.at += standing.delay.as_secs_f64();
                 answer.verdict.requests = Some(gateway.quota(standing));
                 Some(answer)
             }

@@ -8,6 +8,8 @@ use crate::{Rate, SettingError};
 /// Slots are promised this long after their token, so that a meter further on, which sees the
 /// first burst delayed by connection set-up, is not exceeded either.
 const MARGIN: u64 = 150 * MILLISECOND;
+/// The same goes for requests without a turn, but they spend it waiting in the server.
+const MOST_DELAY: u64 = 80 * MILLISECOND;
 /// A full bucket waits a tenth of an interval for a due turn, and at most this long, which is how
 /// late a client is that reads `Retry-After` in whole seconds.
 const MOST_PATIENCE: u64 = SECOND;
@@ -57,6 +59,11 @@ impl Meter {
     pub fn ready_at(&self, full_at: u64, ahead: usize, now: u64) -> u64 {
         let queue = self.interval.saturating_mul(ahead as u64);
         full_at.max(now).saturating_add(queue).saturating_sub(self.tolerance)
+    }
+
+    /// When the next request may go on, so that a meter further on still has tokens in hand.
+    pub fn leaves_at(&self, full_at: u64) -> u64 {
+        full_at.saturating_sub(self.tolerance - self.margin.min(MOST_DELAY))
     }
 
     pub fn jitter(&self) -> u64 {

@@ -27,7 +27,8 @@ async fn every_reply_reports_the_quota_and_a_refusal_its_turn() {
         if status == 429 {
             assert_eq!(headers["content-type"], "application/problem+json");
             assert_eq!(headers["retry-after"], "3");
-            assert_eq!(wait(headers), millis(2_150));
+            // The turn is at 2,150 ms, and the last token was kept for 80.
+            assert_eq!(wait(headers), millis(2_070));
         }
     }
 }

@@ -137,3 +137,22 @@ async fn a_client_waiting_on_its_own_quota_does_not_delay_others() {
     }
     assert_eq!(server.wait_for(call(2, 0)).await, Some(millis(100)));
 }
+
+#[tokio::test(start_paused = true)]
+async fn an_upstream_that_sees_the_opening_burst_late_stays_within_quota() {
+    let server = Server::per_client("40/s", 20);
+    let send = |number| {
+        let server = server.clone();
+        async move {
+            sleep(millis(u64::from(number))).await;
+            server.sdk_call(call(1, number), true).await
+        }
+    };
+    assert_eq!(job(200, 200, send).await.0, 0);
+    {
+        let mut seen = server.seen.lock().unwrap();
+        let first_accepted = seen[0] + millis(75);
+        seen.iter_mut().for_each(|at| *at = first_accepted.max(*at));
+    }
+    server.assert_within("40/s", 20);
+}

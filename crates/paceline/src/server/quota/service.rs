@@ -64,15 +64,16 @@ where
             return QuotaFuture { path: Path::Examined { reply: Box::pin(reply) } };
         };
         let path = match shared.with_turns(|turns, now| turns.try_admit(client, now)) {
-            Some(standing) => {
+            Some(standing) if standing.delay.is_zero() => {
                 let reply = self.inner.call(request.map(QuotaBody::unread));
                 Path::Admitted { reply, standing, shared }
             }
-            None => {
+            admitted => {
                 // The one that was polled ready goes with the request.
                 let unready = self.inner.clone();
                 let inner = std::mem::replace(&mut self.inner, unready);
-                Path::Examined { reply: Box::pin(examine(inner, shared, client, request)) }
+                let reply = examine(inner, shared, client, request, admitted);
+                Path::Examined { reply: Box::pin(reply) }
             }
         };
         QuotaFuture { path }
@@ -94,25 +95,30 @@ impl<F: Future<Output = Result<Response<R>, E>>, R, E> Future for QuotaFuture<F,
     }
 }
 
-/// For a request that is over quota, or may be returning for its turn.
+/// For a request that is at or over quota, or may be returning for its turn.
 async fn examine<S, B, R>(
     mut inner: S,
     shared: Arc<Shared>,
     client: u64,
     request: Request<B>,
+    admitted: Option<Standing>,
 ) -> Result<Reply<R>, S::Error>
 where
     S: Service<Request<QuotaBody<B>>, Response = Response<R>>,
     B: Body<Data = Bytes>,
 {
     let (head, body) = request.into_parts();
-    let attempt = identity::attempt(&head.headers);
-    // Reading a keyed body tells nothing more, but leaves the connection fit for the retry.
-    let (body, start) = QuotaBody::read_start(body).await;
-    let start = if attempt == Attempt::Keyed { Bytes::new() } else { start };
-    let arrival = Arrival { client, request: identity::of_request(client, &head, &start), attempt };
-    drop(start);
-    let mut decision = shared.with_turns(|turns, now| turns.arrive(arrival, now));
+    let (body, mut decision) = if let Some(standing) = admitted {
+        (QuotaBody::unread(body), Decision::Admit(standing))
+    } else {
+        let attempt = identity::attempt(&head.headers);
+        // Reading a keyed body tells nothing more, but leaves the connection fit for the retry.
+        let (body, start) = QuotaBody::read_start(body).await;
+        let start = if attempt == Attempt::Keyed { Bytes::new() } else { start };
+        let arrival =
+            Arrival { client, request: identity::of_request(client, &head, &start), attempt };
+        (body, shared.with_turns(|turns, now| turns.arrive(arrival, now)))
+    };
     let (mut response, standing) = loop {
         match decision {
             Decision::Hold(held) => {
@@ -120,6 +126,9 @@ where
                 decision = shared.with_turns(|turns, now| turns.resume(held, now));
             }
             Decision::Admit(standing) => {
+                if !standing.delay.is_zero() {
+                    tokio::time::sleep(standing.delay).await;
+                }
                 let reply = inner.call(Request::from_parts(head, body));
                 break (reply.await?.map(Either::Left), standing);
             }
