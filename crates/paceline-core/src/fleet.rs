@@ -1,0 +1,15 @@
+//! How lines on many machines share a rate and a server's waits.
+//!
+//! Each line has a [`Member`]. Its driver carries a [`Request`] to the fleet's store and the
+//! [`Reply`] back, off the call path. [`Ledger`] is the model of that store. It leases out shares
+//! of *pools*, and knows nothing of what they are shares of.
+
+mod ledger;
+mod member;
+mod protocol;
+mod share;
+
+pub use ledger::Ledger;
+pub use member::Member;
+pub use protocol::*;
+pub use share::Share;
