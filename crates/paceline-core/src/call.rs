@@ -281,7 +281,7 @@ impl Progress {
             Phase::New | Phase::Over => {}
             Phase::Passed => state.abandon(key, &Ticket::default()),
             Phase::Sent(ticket) => state.abandon(key, &ticket),
-            Phase::Sleeping { rank, .. } => state.end_sleep(rank),
+            Phase::Sleeping { rank, until, .. } => state.end_sleep(rank, until),
             Phase::Queued(place) => {
                 if let Some(Ok(ticket)) = state.queue.leave(place, &mut state.lanes, state.now) {
                     state.abandon(key, &ticket);

@@ -56,6 +56,11 @@ impl Ceiling {
         self.interval.load(Ordering::Relaxed) != 0
     }
 
+    pub fn per_second(&self) -> Option<f64> {
+        let interval = self.interval.load(Ordering::Relaxed);
+        (interval != 0).then(|| 1e9 / interval as f64)
+    }
+
     /// No send can be taken before this.
     pub fn ready_at(&self) -> Moment {
         let lead = self.lead(self.interval.load(Ordering::Relaxed));

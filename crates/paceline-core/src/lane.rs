@@ -158,11 +158,11 @@ impl Lane {
         pacing.on_hold(traffic, ticket, hold.until, now, rng);
     }
 
-    /// Why the key's waiting calls are not moving, if they are not.
+    /// Why the key is held or its waiting calls are not moving, if so.
     pub fn stall(&self, next_cost: u64, now: Moment) -> Option<Stall> {
         let (cause, until) = match &self.hold {
-            _ if self.waiting.is_empty() => return None,
             Some(hold) if hold.until > now => (hold.cause, hold.until),
+            _ if self.waiting.is_empty() => return None,
             _ if self.pacing.is_shut_out() => (StallCause::Refusals, self.due_at(next_cost)),
             _ if self.pacing.quota_ready_at(next_cost) > self.last_used + QUOTA_STALL => {
                 (StallCause::SpentQuota, self.due_at(next_cost))

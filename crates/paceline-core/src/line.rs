@@ -53,7 +53,7 @@ impl Line {
 
     /// The line's totals and present state.
     pub fn snapshot(&self, clock: &impl Clock) -> Snapshot {
-        self.locked(clock, |state| state.snapshot())
+        self.locked(clock, |state| state.snapshot(&self.ceiling))
     }
 
     /// Refuses every waiting and future call. Running attempts go on, but are not retried.

@@ -1,5 +1,7 @@
 //! What a line is doing, for people and dashboards.
 
+mod take;
+
 use std::fmt;
 use std::time::Duration;
 
@@ -36,6 +38,79 @@ pub struct Snapshot {
     pub breaker: BreakerState,
     /// Why the line is stopped, if it is. Steady pacing is not a stall.
     pub stall: Option<Stall>,
+    /// Whether a server's wait, a retry sleep or an open breaker is in force, even with nothing
+    /// queued. Every stall but a pause is one of these.
+    pub backing_off: bool,
+    /// Whether a learned, reported or configured pace is in force, and the line is not backing off.
+    pub paced: bool,
+    /// The lower of `rate` and the configured rate, per second.
+    pub allowed_rate: Option<f64>,
+    /// Why calls wait, or why a new one would.
+    pub waiting: Option<WaitCause>,
+    /// How long until that stall or the first retry sleep ends, where that is known.
+    pub resumes_in: Option<Duration>,
+    /// Sends a second since the snapshot of about 5 s ago. Take one each second to keep it current.
+    pub sends_per_second: f64,
+    /// Retries a second over the same time.
+    pub retries_per_second: f64,
+}
+
+/// Why calls wait. `Display` gives it in plain words.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum WaitCause {
+    /// The line is stopped.
+    Stalled(StallCause),
+    /// Calls are sleeping before a retry.
+    RetrySleep,
+    /// A limit on attempts in flight is reached.
+    Concurrency,
+    /// The pace that the server taught or reported.
+    ServerRate,
+    /// The pace that the user set.
+    ConfiguredRate,
+    /// One key's slots or its quota.
+    KeyLimit,
+}
+
+impl WaitCause {
+    const CODES: [(Self, &str); 12] = [
+        (Self::Stalled(StallCause::ServerWait), "server_wait"),
+        (Self::Stalled(StallCause::SpentQuota), "spent_quota"),
+        (Self::Stalled(StallCause::Refusals), "refusals"),
+        (Self::Stalled(StallCause::BreakerOpen), "breaker_open"),
+        (Self::Stalled(StallCause::Budget), "budget"),
+        (Self::Stalled(StallCause::Failing), "failing"),
+        (Self::Stalled(StallCause::Paused), "paused"),
+        (Self::RetrySleep, "retry_sleep"),
+        (Self::Concurrency, "concurrency"),
+        (Self::ServerRate, "server_rate"),
+        (Self::ConfiguredRate, "configured_rate"),
+        (Self::KeyLimit, "key_limit"),
+    ];
+
+    /// A fixed name for programs, such as `server_wait`.
+    pub fn code(self) -> &'static str {
+        Self::CODES.iter().find(|(cause, _)| *cause == self).map_or("", |(_, code)| code)
+    }
+
+    /// The cause with this [`code`](Self::code), if this version knows it.
+    pub fn from_code(code: &str) -> Option<Self> {
+        Self::CODES.iter().find(|(_, known)| *known == code).map(|(cause, _)| *cause)
+    }
+}
+
+impl fmt::Display for WaitCause {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Stalled(cause) => return cause.fmt(f),
+            Self::RetrySleep => "calls are backing off before a retry",
+            Self::Concurrency => "as many calls are in flight as are allowed",
+            Self::ServerRate => "calls are paced to the rate that the server allows",
+            Self::ConfiguredRate => "calls are paced to the configured rate",
+            Self::KeyLimit => "calls are waiting for a slot or for quota",
+        })
+    }
 }
 
 /// A stop of the line.

@@ -14,8 +14,9 @@ use crate::gate::Passed;
 use crate::gave_up::Refusal;
 use crate::lanes::Lanes;
 use crate::queue::{PRIORITIES, Place, Queue, Rank};
+use crate::recent::Recent;
 use crate::ticket::Ticket;
-use crate::{Class, Moment, Profile, Reason, Settings, Snapshot, Stall, StallCause, Verdict};
+use crate::{Class, Moment, Profile, Reason, Settings, Snapshot, Verdict};
 
 /// One attempt's result, with what its call knows about it.
 pub(crate) struct Report<'a> {
@@ -52,8 +53,9 @@ pub(crate) struct State {
     pub handed_back: u64,
     /// When an attempt last got a final answer, good or bad, so that the queue moved for good.
     pub last_progress: Moment,
-    /// The wakers of sleeping calls, by the arrival in their rank. Only closing wakes them.
-    pub sleepers: BTreeMap<u64, Waker>,
+    /// The wakers of sleeping calls, by the sleep's end and their arrival. Only closing wakes them.
+    pub sleepers: BTreeMap<(Moment, u64), Waker>,
+    pub recent: Recent,
     /// The number of the latest send known to have succeeded.
     pub newest_success: u64,
     arrivals: u64,
@@ -84,6 +86,7 @@ impl State {
             handed_back: 0,
             last_progress: Moment::ZERO,
             sleepers: BTreeMap::new(),
+            recent: Recent::default(),
             newest_success: 0,
             arrivals: 0,
             fails_fast: settings.profile == Profile::Standard,
@@ -104,9 +107,9 @@ impl State {
         self.queue.to_wake.extend(std::mem::take(&mut self.sleepers).into_values());
     }
 
-    pub fn end_sleep(&mut self, rank: Rank) {
+    pub fn end_sleep(&mut self, rank: Rank, until: Moment) {
         self.totals.sleeping -= 1;
-        self.sleepers.remove(&rank.arrival);
+        self.sleepers.remove(&(until, rank.arrival));
     }
 
     /// The key whose calls may skip the lock, if nothing needs to see them one by one.
@@ -292,41 +295,5 @@ impl State {
             self.queue.wake_lane(lane);
         }
         self.queue.refile(key, lane, now);
-    }
-
-    pub fn snapshot(&self) -> Snapshot {
-        let now = self.now;
-        Snapshot {
-            attempts: self.totals.attempts - self.handed_back,
-            queued: self.queue.len(),
-            rate: self.lanes.iter().filter_map(|lane| lane.pacing.rate(now)).reduce(|a, b| a + b),
-            concurrency: self.concurrency.limit(),
-            budget: self.budget.balance(now),
-            breaker: self.breaker.state(),
-            stall: self.stall(),
-            ..self.totals
-        }
-    }
-
-    fn stall(&self) -> Option<Stall> {
-        let now = self.now;
-        if self.is_paused {
-            return Some(Stall { cause: StallCause::Paused, remaining: None });
-        }
-        if let Some(probe) = self.breaker.next_probe() {
-            return Some(Stall { cause: StallCause::BreakerOpen, remaining: now.until(probe) });
-        }
-        let stalls =
-            self.lanes.iter().filter_map(|lane| lane.stall(self.queue.next_cost(lane), now));
-        stalls.max_by_key(|stall| stall.remaining).or_else(|| {
-            let cause = if self.queue.first_unfunded().is_some() {
-                StallCause::Budget
-            } else if self.breaker.is_suspect() && self.totals.sleeping > 0 {
-                StallCause::Failing
-            } else {
-                return None;
-            };
-            Some(Stall { cause, remaining: None })
-        })
     }
 }

@@ -48,7 +48,8 @@ pub use line::Line;
 pub use lines::Lines;
 pub use paceline_core::{
     BreakerRule, BreakerState, Class, GaveUp, Jitter, Profile, Quota, Rate, Reason, Reset,
-    Schedule, SettingError, Settings, Snapshot, Stall, StallCause, Verdict, parse_duration,
+    Schedule, SettingError, Settings, Snapshot, Stall, StallCause, Verdict, WaitCause,
+    parse_duration,
 };
 /// Retries a function or method, sync or async, that returns a `Result`.
 ///

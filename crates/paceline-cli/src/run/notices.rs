@@ -28,10 +28,11 @@ pub fn watch(apis: &[Api], ended: Receiver<Infallible>) {
         let now = start.elapsed();
         for (api, narrator) in apis.iter().zip(&mut narrators) {
             let line = api.proxy.line().snapshot();
-            let notice = match line.stall {
-                Some(stall) => {
-                    narrator.stopped(now, stall.cause, stall.remaining, line.queued + line.sleeping)
-                }
+            let waiting = line.queued + line.sleeping;
+            // A wait that holds no call back is no news.
+            let is_felt = waiting > 0 || line.breaker != paceline::BreakerState::Closed;
+            let notice = match line.stall.filter(|_| is_felt) {
+                Some(stall) => narrator.stopped(now, stall.cause, stall.remaining, waiting),
                 None => narrator.moving(now, !running),
             };
             if let Some(notice) = notice {

@@ -25,11 +25,11 @@ impl Progress {
                 false
             }
             Phase::Sleeping { rank, until, .. } if until > state.now && !state.is_closed => {
-                state.sleepers.insert(rank.arrival, waker.clone());
+                state.sleepers.insert((until, rank.arrival), waker.clone());
                 return Ok(Step::Wait { resume_at: until, give_up_at: Moment::NEVER });
             }
-            Phase::Sleeping { rank, needs_funds, .. } => {
-                state.end_sleep(rank);
+            Phase::Sleeping { rank, until, needs_funds } => {
+                state.end_sleep(rank, until);
                 let free_until = self.history.free_until;
                 self.end_wait(state, free_until);
                 needs_funds && !self.is_lone_marathon(&line.settings, state)

@@ -7,4 +7,5 @@ mod pacing;
 mod properties;
 mod queue;
 mod settings;
+mod snapshots;
 mod waits;
