@@ -150,6 +150,10 @@ impl Admission {
             }
             match door.queue.leave_laneless(waiting.place) {
                 Some(Ok(_)) => door.admit(now),
+                None if door.may_overrun(now) => {
+                    door.in_flight += 1;
+                    door.admit(now)
+                }
                 Some(Err(_)) | None => door.refuse(now),
             }
         })
@@ -222,6 +226,11 @@ impl Door {
         self.limit().is_none_or(|limit| self.in_flight < limit)
     }
 
+    /// A limit that is still on trial only delays: what would be shed runs instead.
+    fn may_overrun(&mut self, now: Moment) -> bool {
+        self.ceiling.is_none_or(|most| self.in_flight < most) && !self.governor.insists(now)
+    }
+
     fn admit(&mut self, now: Moment) -> Entry {
         self.admitted += 1;
         let level = self.governor.on_admit(self.admitted, self.in_flight, now);
@@ -236,6 +245,10 @@ impl Door {
 
     fn join(&mut self, priority: u8, now: Moment) -> Entry {
         self.governor.on_full(self.in_flight, now);
+        if (self.max_wait.is_zero() || self.queue.len() >= MAX_QUEUED) && self.may_overrun(now) {
+            self.in_flight += 1;
+            return self.admit(now);
+        }
         if self.max_wait.is_zero() {
             return self.refuse(now);
         }

@@ -4,9 +4,11 @@
 //! [`Governor`].
 
 mod backlog;
+mod baseline;
 mod governor;
 mod refusals;
 mod search;
+mod trial;
 
 pub(crate) use self::governor::{Governor, Sample};
 use crate::ticket::Ticket;

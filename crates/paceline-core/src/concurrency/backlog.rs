@@ -35,6 +35,8 @@ const LARGE_GROUP: usize = 16;
 const SIGNIFICANT_IF_LARGE: f64 = 3.5;
 /// The same, for one slowdown that has no second to confirm it.
 const ALONE: f64 = 4.0;
+/// Added to the bars before anything is shed on this evidence alone.
+const BEYOND_CHANCE: f64 = 1.5;
 /// Added to the variance, so that a lucky answer or two in a small group is no evidence.
 const LUCK: f64 = 0.3;
 /// The pile's first requests, whose latency stands for the unloaded one.
@@ -69,6 +71,8 @@ pub(super) struct Backlog {
     stretch: (u64, u64),
     next_look: u64,
     answers: u64,
+    /// The admissions and answers as of the last look for certainty.
+    looked: u64,
 }
 
 impl Backlog {
@@ -93,7 +97,19 @@ impl Backlog {
         self.next_look = level + 1 + level / LOOKS;
         now.secs_since(self.followed[0].admitted) >= HARMLESS
             && (level > COMMON_POOL || kept(self.first) > STEEP)
-            && self.slows_twice(now)
+            && self.slows_twice(0.0, now)
+    }
+
+    /// Whether the evidence is enough to shed on. After a step in latency one slowdown is real,
+    /// so the other must be far beyond chance. A pile that began with the first requests has seen no step.
+    pub fn is_certain(&mut self, now: Moment) -> bool {
+        let seen = ((self.followed.len() as u64) << self.thinning) + self.answers;
+        if seen <= self.looked + self.looked / (2 * LOOKS) {
+            return false;
+        }
+        self.looked = seen;
+        let is_cold = self.first.0 <= 2 * SMALLEST_GROUP as u64;
+        self.slows_twice(if is_cold { 0.0 } else { BEYOND_CHANCE }, now)
     }
 
     pub fn on_result(&mut self, sample: Sample) {
@@ -115,12 +131,19 @@ impl Backlog {
         Some(rate * waited / answered * ROOM).filter(|limit| limit.is_finite())
     }
 
+    /// Answers a second since the pile began to grow.
+    pub fn answer_rate(&self, now: Moment) -> f64 {
+        self.followed
+            .first()
+            .map_or(0.0, |first| self.answers as f64 / now.secs_since(first.admitted))
+    }
+
     fn index(&self, number: u64) -> Option<usize> {
         let offset = number.checked_sub(self.first.0)?;
         (offset.trailing_zeros() >= self.thinning).then_some((offset >> self.thinning) as usize)
     }
 
-    fn follow(&mut self, number: u64, now: Moment) {
+    pub fn follow(&mut self, number: u64, now: Moment) {
         if self.followed.len() == FOLLOWED {
             self.followed = self.followed.iter().copied().step_by(2).collect();
             self.thinning += 1;
@@ -131,17 +154,20 @@ impl Backlog {
     }
 
     /// Whether later requests are slower at all, which a step in latency would also explain.
-    pub fn has_slowed(&self, awaiting: u64, now: Moment) -> bool {
+    /// Less evidence will do if clients are leaving.
+    pub fn has_slowed(&self, awaiting: u64, is_deserted: bool, now: Moment) -> bool {
         let all = &self.followed;
         let is_large = awaiting > 2 * self.first.1 + SHORTEST_STRETCH;
-        is_large && self.sizes(4).any(|size| lead(&all[..size], &all[size * 2..], now) > ALONE)
+        let bar = if is_deserted { ALONE } else { ALONE + BEYOND_CHANCE };
+        is_large && self.sizes(4).any(|size| lead(&all[..size], &all[size * 2..], now) > bar)
     }
 
-    fn slows_twice(&self, now: Moment) -> bool {
+    fn slows_twice(&self, margin: f64, now: Moment) -> bool {
         let all = &self.followed;
         SHAPES.iter().any(|&[second, third, fourth, last]| {
             self.sizes(last + 1).any(|size| {
-                let bar = if size < LARGE_GROUP { SIGNIFICANT } else { SIGNIFICANT_IF_LARGE };
+                let bar =
+                    margin + if size < LARGE_GROUP { SIGNIFICANT } else { SIGNIFICANT_IF_LARGE };
                 let group = |from: usize, to: usize| &all[from * size..to * size];
                 lead(group(0, 1), group(second, third), now) > bar
                     && lead(group(third, fourth), &all[last * size..], now) > bar

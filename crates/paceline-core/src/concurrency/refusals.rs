@@ -9,7 +9,7 @@ use crate::admission::Ending;
 
 /// Failures must stand this many standard errors above the usual level. The test is repeated
 /// all day, so the bar is high.
-const SIGNIFICANT: f64 = 5.0;
+const SIGNIFICANT: f64 = 6.0;
 /// No failure may have come under this share of the usual level.
 const NEAR_THE_TOP: f64 = 0.5;
 /// A smaller share of failures is not worth a queue.
@@ -75,6 +75,8 @@ pub(super) struct Cap {
     pub limit: u64,
     /// Whether a request has found no room since the limit last rose.
     pub is_binding: bool,
+    /// Whether a long run of answers has shown that the limit stops the failures.
+    pub is_proven: bool,
     highest: u64,
     answers: u64,
     step: u64,
@@ -82,7 +84,7 @@ pub(super) struct Cap {
 
 impl Cap {
     pub fn new(limit: u64) -> Self {
-        Self { limit, is_binding: false, highest: limit, answers: 0, step: 1 }
+        Self { limit, is_binding: false, is_proven: false, highest: limit, answers: 0, step: 1 }
     }
 
     /// False once the limit has halved and failures go on: they do not come from load.
@@ -95,6 +97,7 @@ impl Cap {
             Ending::Answered => self.answers += 1,
             Ending::Failed | Ending::Abandoned => {}
         }
+        self.is_proven |= self.answers >= SMALLEST_ROUND;
         // Each rise that goes too far costs a request, so a round of answers pays for it.
         if self.answers >= 2 * SMALLEST_ROUND && std::mem::take(&mut self.is_binding) {
             self.limit += self.step;

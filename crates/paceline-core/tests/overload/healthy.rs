@@ -6,6 +6,8 @@ use crate::seeds;
 use crate::upstream::Kind;
 use crate::world::{Scenario, exponential};
 
+const RATES: [f64; 4] = [5.0, 30.0, 200.0, 2_000.0];
+
 fn unlimited(rate: f64, work: impl Fn(&mut Rng, f64) -> f64 + 'static) -> Scenario {
     Scenario {
         kind: Kind::Fifo,
@@ -21,19 +23,22 @@ fn unlimited(rate: f64, work: impl Fn(&mut Rng, f64) -> f64 + 'static) -> Scenar
     }
 }
 
+/// Nothing is ever shed. Fewer than one run in fifty may see a trial, which only delays.
 fn assert_left_alone(name: &str, scenario: impl Fn(f64) -> Scenario) {
-    let mut harmed = Vec::new();
-    for rate in [5.0, 30.0, 200.0, 2_000.0] {
+    let mut delayed = Vec::new();
+    for rate in RATES {
         let scenario = scenario(rate);
         for seed in seeds() {
             let world = scenario.run(seed);
-            let held = world.requests.iter().filter(|r| r.was_shed || r.queued_for > 0.0).count();
-            if held > 0 {
-                harmed.push((rate, seed, held));
+            assert_eq!(world.door.snapshot().shed, 0, "{name}: {rate} a second, seed {seed}");
+            if world.requests.iter().any(|request| request.queued_for > 0.0) {
+                delayed.push((rate, seed));
             }
         }
     }
-    assert!(harmed.is_empty(), "{name}: (rate, seed, held back) {harmed:?}");
+    let runs = RATES.len() * seeds().count();
+    println!("{name}: delays in {} of {runs} runs", delayed.len());
+    assert!(delayed.len() * 50 < runs, "{name}: (rate, seed) {delayed:?}");
 }
 
 #[test]
@@ -70,6 +75,34 @@ fn a_lasting_step_in_latency_is_left_alone() {
             unlimited(rate, move |r, now| exponential(r, mean(now)))
         });
     }
+}
+
+#[test]
+fn a_surge_that_the_upstream_has_room_for_is_left_alone() {
+    let surge = |rate, calm| Scenario { rates: vec![(0.0, rate / 5.0), (8.0, rate)], ..calm };
+    assert_left_alone("constant", |rate| surge(rate, unlimited(rate, |_, _| 0.1)));
+    assert_left_alone("random", |rate| surge(rate, ordinary(rate)));
+}
+
+/// The runs that shed anything when arrivals quadruple, and a share of them turns slow.
+fn shed_in_a_slow_surge(share: f64, slow: fn(&mut Rng) -> f64) -> Vec<(f64, u64)> {
+    let work = move |rng: &mut Rng, now| {
+        if now > 4.0 && rng.f64() < share { slow(rng) } else { exponential(rng, 0.02) }
+    };
+    let runs = RATES.into_iter().flat_map(|rate| seeds().map(move |seed| (rate, seed)));
+    runs.filter(|&(rate, seed)| {
+        let rates = vec![(0.0, rate / 4.0), (4.0, rate)];
+        let scenario = Scenario { rates, secs: 10.0, ..unlimited(rate, work) };
+        scenario.run(seed).door.snapshot().shed > 0
+    })
+    .collect()
+}
+
+#[test]
+fn a_surge_of_slow_requests_is_only_delayed() {
+    let works: [fn(&mut Rng) -> f64; 3] = [|_| 0.3, |_| 3.0, |rng| exponential(rng, 1.0)];
+    let shed = [0.25, 0.75, 1.0].map(|share| works.map(|slow| shed_in_a_slow_surge(share, slow)));
+    assert!(shed.iter().flatten().all(Vec::is_empty), "(rate, seed) {shed:?}");
 }
 
 fn ordinary(rate: f64) -> Scenario {

@@ -45,7 +45,7 @@ fn urgent_successes(world: &World, from: f64, to: f64) -> f64 {
 #[derive(Debug, Default)]
 struct Figures {
     capacity: f64,
-    /// Over the first ten patiences.
+    /// Over the first ten patiences, or forty if abandoned work is kept.
     short: f64,
     /// From then on.
     settled: f64,
@@ -57,8 +57,9 @@ fn measure(kind: Kind, spread: Spread) -> [Figures; 7] {
     SIZES.map(|size| {
         let capacity = size.0 as f64 / size.1;
         let mut scenario = overloaded(kind, size, spread);
-        let start = scenario.secs;
-        scenario.secs += (5_000.0 / capacity).max(2.0);
+        // Abandoned work that is kept takes long to clear at a quarter of the throughput.
+        let start = scenario.secs * if kind == Kind::Stubborn { 4.0 } else { 1.0 };
+        scenario.secs = start + (5_000.0 / capacity).max(2.0);
         let (end, runs) = (scenario.secs, seeds().count() as f64);
         let mut figures = Figures { capacity, ..Figures::default() };
         for seed in seeds() {
@@ -86,7 +87,7 @@ fn assert_goodput(kind: Kind, spread: Spread, short: f64, settled: f64) {
 
 #[test]
 fn workers_with_a_queue_stay_useful() {
-    assert_goodput(Kind::Fifo, Spread::Narrow, 0.9, 0.9);
+    assert_goodput(Kind::Fifo, Spread::Narrow, 0.9, 0.95);
     assert_goodput(Kind::Fifo, Spread::Exponential, 0.8, 0.9);
 }
 
@@ -98,20 +99,60 @@ fn an_upstream_that_refuses_stays_useful() {
 
 #[test]
 fn a_shared_processor_recovers() {
-    assert_goodput(Kind::Sharing, Spread::Narrow, 0.4, 0.9);
-    assert_goodput(Kind::Sharing, Spread::Exponential, 0.5, 0.6);
+    assert_goodput(Kind::Sharing, Spread::Narrow, 0.55, 0.93);
+    assert_goodput(Kind::Sharing, Spread::Exponential, 0.55, 0.9);
 }
 
 #[test]
 fn an_upstream_that_thrashes_recovers() {
-    assert_goodput(Kind::Thrashing, Spread::Narrow, 0.5, 0.85);
-    assert_goodput(Kind::Thrashing, Spread::Exponential, 0.4, 0.5);
+    assert_goodput(Kind::Thrashing, Spread::Narrow, 0.6, 0.92);
+    assert_goodput(Kind::Thrashing, Spread::Exponential, 0.6, 0.85);
 }
 
 #[test]
 fn an_upstream_that_loses_efficiency_recovers() {
     assert_goodput(Kind::Collapsing, Spread::Narrow, 0.5, 0.9);
-    assert_goodput(Kind::Collapsing, Spread::Exponential, 0.5, 0.8);
+    assert_goodput(Kind::Collapsing, Spread::Exponential, 0.55, 0.87);
+}
+
+#[test]
+fn an_upstream_that_keeps_abandoned_work_recovers() {
+    assert_goodput(Kind::Stubborn, Spread::Narrow, 0.45, 0.9);
+    assert_goodput(Kind::Stubborn, Spread::Exponential, 0.4, 0.8);
+}
+
+/// Goodput over the first ten patiences of a surge from half of capacity, for each size.
+fn surge_goodputs(kind: Kind, spread: Spread) -> [f64; 7] {
+    let shares = SIZES.map(|size| {
+        let (capacity, cold) = (size.0 as f64 / size.1, overloaded(kind, size, spread));
+        let start = cold.secs;
+        let rates = vec![(0.0, capacity / 2.0), (start, capacity * 3.0)];
+        let surge = Scenario { rates, secs: start * 2.0, ..cold };
+        let sum: f64 = seeds().map(|seed| surge.run(seed).goodput(start)).sum();
+        sum / capacity / seeds().count() as f64
+    });
+    println!("surge, {kind:?} {spread:?}: {shares:.2?}");
+    shares
+}
+
+#[test]
+fn a_surge_is_met_before_a_quick_upstream_loses_much() {
+    let bars = [
+        (Kind::Fifo, 0.9, 0.5),
+        (Kind::Refusing, 0.95, 0.95),
+        (Kind::Sharing, 0.85, 0.4),
+        (Kind::Thrashing, 0.75, 0.6),
+        (Kind::Collapsing, 0.8, 0.65),
+        (Kind::Stubborn, 0.35, 0.0),
+    ];
+    for (kind, quick, slow) in bars {
+        for spread in [Spread::Narrow, Spread::Exponential] {
+            for (share, size) in surge_goodputs(kind, spread).into_iter().zip(SIZES) {
+                let is_quick = size.0 as f64 / size.1 >= 500.0;
+                assert!(share >= if is_quick { quick } else { slow }, "{kind:?} {size:?}: {share}");
+            }
+        }
+    }
 }
 
 const KINDS: [Kind; 4] = [Kind::Fifo, Kind::Sharing, Kind::Thrashing, Kind::Refusing];
@@ -134,7 +175,7 @@ fn the_limit_follows_capacity_that_halves_and_comes_back() {
             Scenario { workers, secs: 30.0, ..overloaded(kind, MIDDLING, Spread::Narrow) };
         least_goodput("halved", &scenario, 10.0, 300.0)
     });
-    assert!(least.iter().zip([0.9, 0.9, 0.85, 0.9]).all(|(&share, bar)| share >= bar));
+    assert!(least.iter().zip([0.95, 0.95, 0.9, 0.95]).all(|(&share, bar)| share >= bar));
 }
 
 #[test]
@@ -157,7 +198,7 @@ fn a_surge_is_met_and_the_limit_is_lifted_after_it() {
         assert_eq!(Scenario { secs: 25.0, ..surge }.run(0).door.snapshot().limit, None);
         least
     });
-    assert!(least.iter().zip([0.9, 0.65, 0.7, 0.9]).all(|(&share, bar)| share >= bar));
+    assert!(least.iter().zip([0.95, 0.95, 0.75, 0.95]).all(|(&share, bar)| share >= bar));
 }
 
 #[test]

@@ -1,4 +1,4 @@
-//! Model upstreams. Only the two that collapse drop the work of a client that has left.
+//! Model upstreams. Only `Thrashing` and `Collapsing` drop the work of a client that has left.
 
 use std::collections::{BTreeSet, HashMap, VecDeque};
 
@@ -12,6 +12,8 @@ pub enum Kind {
     Thrashing,
     /// As `Sharing`, but throughput halves at five times the workers, and ends at a quarter.
     Collapsing,
+    /// As `Collapsing`, but it goes on with abandoned work.
+    Stubborn,
     /// Answers 503 when all workers are busy.
     Refusing,
 }
@@ -69,7 +71,7 @@ impl Upstream {
         match self.kind {
             Kind::Fifo | Kind::Refusing | Kind::Thrashing => 1.0,
             Kind::Sharing => 1.0 / crowding,
-            Kind::Collapsing => (4.0 / (3.0 + crowding)).max(0.25) / crowding,
+            Kind::Collapsing | Kind::Stubborn => (4.0 / (3.0 + crowding)).max(0.25) / crowding,
         }
     }
 
