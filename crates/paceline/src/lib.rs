@@ -25,13 +25,17 @@ mod error;
 mod events;
 #[doc(hidden)]
 pub mod expansion;
+#[cfg(feature = "redis")]
+pub mod fleet;
 #[cfg(feature = "tower")]
 pub mod http;
 mod judge;
 mod judged;
 mod line;
 mod lines;
-#[cfg(all(feature = "redis", feature = "server"))]
+#[cfg(feature = "metrics")]
+pub mod metrics;
+#[cfg(feature = "redis")]
 mod redis;
 #[cfg(feature = "server")]
 pub mod server;

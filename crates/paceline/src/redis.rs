@@ -20,6 +20,7 @@ const RECONNECT_PAUSE: Duration = Duration::from_millis(100);
 /// Why a command has no result. Its text never holds the password.
 #[derive(Clone, Debug)]
 pub(crate) struct Error {
+    #[cfg_attr(not(feature = "server"), allow(dead_code, reason = "only key stores ask"))]
     pub kind: ErrorKind,
     message: String,
 }
@@ -87,6 +88,11 @@ impl Link {
         let named = thread::Builder::new().name("paceline-redis".into());
         named.spawn(move || runtime.block_on(ended)).map_err(no_thread)?;
         Ok(Self { client, driver, state: Mutex::new(State::Closed), _ends_driver })
+    }
+
+    /// Runs `task` on the connection's thread, for as long as the link lives.
+    pub fn spawn(&self, task: impl Future<Output = ()> + Send + 'static) {
+        self.driver.spawn(task);
     }
 
     /// Runs `command`, which must be safe to apply twice: a connection that closed while idle

@@ -62,6 +62,12 @@ impl Throttle {
         self.queues().for_each(Line::close);
     }
 
+    /// The line that keeps calls to the rate.
+    #[cfg(feature = "redis")]
+    pub(crate) fn rate_gate(&self) -> Option<&Line> {
+        self.0.pace.as_ref().map(|pace| &pace.entry)
+    }
+
     fn queues(&self) -> impl Iterator<Item = &Line> {
         self.0.slots.iter().chain(self.0.pace.iter().map(|pace| &pace.entry))
     }

@@ -1,6 +1,7 @@
 //! The TOML file of a proxy or a gateway.
 
 mod api;
+mod fleet;
 pub mod gateway;
 mod limits;
 pub mod proxy;
@@ -18,6 +19,7 @@ use tracing::level_filters::LevelFilter;
 use crate::logs::Format;
 use crate::serve::{Guard, Limits, parse_address};
 pub use api::{Api, Side};
+pub use fleet::{FleetChoice, JOIN_PATIENCE};
 use section::Section;
 
 /// More than any machine has use for; a larger number is a slip.
@@ -27,7 +29,7 @@ const LONGEST_FILE: u64 = 1024 * 1024;
 const DEFAULT_PORT: u16 = 8080;
 
 const TOP_KEYS: &[&str] =
-    &["listen", "admin", "workers", "allow_hosts", "log", "log_level", "limits"];
+    &["listen", "admin", "workers", "allow_hosts", "log", "log_level", "redis", "fleet", "limits"];
 
 pub struct Config<S> {
     pub listen: SocketAddr,
@@ -36,6 +38,7 @@ pub struct Config<S> {
     pub allow_hosts: Vec<String>,
     pub log: Format,
     pub log_level: LevelFilter,
+    pub fleet: FleetChoice,
     pub limits: Limits,
     pub apis: Vec<Api<S>>,
 }
@@ -49,6 +52,7 @@ impl<S> Default for Config<S> {
             allow_hosts: Vec::new(),
             log: Format::Plain,
             log_level: LevelFilter::INFO,
+            fleet: FleetChoice::default(),
             limits: Limits::default(),
             apis: Vec::new(),
         }
@@ -110,6 +114,7 @@ impl<S: Side> Config<S> {
             allow_hosts: top.list("allow_hosts", Guard::parse_name)?,
             log: top.take("log", format)?.unwrap_or(default.log),
             log_level: top.take("log_level", level)?.unwrap_or(default.log_level),
+            fleet: FleetChoice::read(&top)?,
             limits: top
                 .table("limits")?
                 .as_ref()

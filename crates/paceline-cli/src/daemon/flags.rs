@@ -7,7 +7,7 @@ use anyhow::{Context, ensure};
 use clap::builder::RangedU64ValueParser;
 use tracing::level_filters::LevelFilter;
 
-use crate::config::{Api, Config, MAX_WORKERS, Side, Source};
+use crate::config::{Api, Config, FleetChoice, MAX_WORKERS, Side, Source};
 use crate::forward::Upstream;
 use crate::logs;
 use crate::serve::{self, Guard};
@@ -27,9 +27,11 @@ pub struct Flags {
     /// Where to listen; port 0 picks a free one [default: 127.0.0.1:8080]
     #[arg(long, value_name = "ADDR", value_parser = serve::parse_address)]
     listen: Option<SocketAddr>,
-    /// Where to serve /healthz, /status and /metrics [default: nowhere]
+    /// Where to serve the dashboard, /healthz, /status and /metrics [default: nowhere]
     #[arg(long, value_name = "ADDR", value_parser = serve::parse_address)]
     admin: Option<SocketAddr>,
+    #[command(flatten)]
+    fleet: FleetChoice,
     /// Also accept this name in Host and Origin on a loopback listener (repeatable)
     #[arg(long, value_name = "NAME", value_parser = Guard::parse_name)]
     allow_host: Vec<String>,
@@ -67,6 +69,7 @@ impl Flags {
         config.workers = self.workers.unwrap_or(config.workers);
         config.log = self.log.unwrap_or(config.log);
         config.log_level = self.log_level.unwrap_or(config.log_level);
+        config.fleet = self.fleet.over(config.fleet);
         config.allow_hosts.extend(self.allow_host.iter().cloned());
         Ok(config)
     }

@@ -9,11 +9,12 @@ use std::process::ExitCode;
 use std::sync::Arc;
 
 use anyhow::{Result, anyhow};
+use paceline::fleet::{Fleet, FleetState};
 use tracing::info;
 
 use crate::admin::status::UpstreamStatus;
 use crate::admin::{self, Admin};
-use crate::config::{Api, Config, Side};
+use crate::config::{Api, Config, JOIN_PATIENCE, Side};
 use crate::logs;
 use crate::serve::{self, Guard, Handler, Limits, Server};
 pub use flags::Flags;
@@ -24,6 +25,9 @@ const ADMIN_CONNECTIONS: usize = 64;
 /// What all workers share about one upstream.
 pub trait Served: Send + Sync + 'static {
     fn status(&self) -> UpstreamStatus;
+
+    /// Shares its limits with the members that serve the same upstream.
+    fn join(&self, fleet: &Fleet);
 
     /// Refuses every waiting and future call.
     fn close(&self);
@@ -62,6 +66,13 @@ fn serve_until_signal<S, U: Served, H: Handler>(
     let _log = logs::start(config.log, config.log_level)?;
     let open = |api| signals.block_on(open(api)).map(Arc::new);
     let upstreams: Vec<_> = config.apis.into_iter().map(open).collect::<Result<_>>()?;
+    let fleet = config.fleet.connect()?;
+    if let Some(fleet) = &fleet {
+        upstreams.iter().for_each(|upstream| upstream.join(fleet));
+        if fleet.wait_until_joined(JOIN_PATIENCE) == FleetState::Connected {
+            info!(fleet = fleet.name(), "joined the fleet");
+        }
+    }
     let listener = serve::bind(config.listen)?;
     let address = listener.local_addr()?;
     let admin = config.admin.map(serve::bind).transpose();
@@ -74,7 +85,8 @@ fn serve_until_signal<S, U: Served, H: Handler>(
         Some((listener, metrics)) => {
             let guard = Guard::new(listener.local_addr()?, config.allow_hosts);
             let upstreams = upstreams.iter().map(|upstream| upstream.clone() as _).collect();
-            let admin = Admin { guard, upstreams, metrics, stats: server.stats() };
+            let process = admin::Process::watch(upstreams, server.stats(), fleet.clone())?;
+            let admin = Admin::new(guard, metrics, process);
             let limits = Limits { max_connections: ADMIN_CONNECTIONS, ..config.limits };
             Some(Server::start(listener, NonZeroUsize::MIN, limits, || admin.clone())?)
         }
@@ -83,7 +95,7 @@ fn serve_until_signal<S, U: Served, H: Handler>(
     let origins = Vec::from_iter(upstreams.iter().map(|upstream| upstream.status().origin));
     info!("listening on http://{address} for {}", origins.join(", "));
     if let Some(address) = admin_address {
-        info!("admin on http://{address} serves /healthz, /status and /metrics");
+        info!("admin on http://{address} serves the dashboard, /healthz, /status and /metrics");
     }
     let close = || {
         info!("shutting down: refusing queued calls, and letting running ones finish");
@@ -94,6 +106,7 @@ fn serve_until_signal<S, U: Served, H: Handler>(
             upstream.drained().await;
         }
     })?;
+    fleet.inspect(Fleet::leave);
     info!("stopped");
     Ok(())
 }

@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
 use ipnet::IpNet;
+use paceline::fleet::Fleet;
 use paceline::server::{ClientKey, IdempotencyLayer, KeyStore, OverloadLayer, QuotaLayer};
 use tracing::warn;
 
@@ -139,6 +140,14 @@ impl Served for Route {
             }),
         };
         UpstreamStatus::new(&self.name, &self.upstream, Side::Gateway(status))
+    }
+
+    fn join(&self, fleet: &Fleet) {
+        match &self.quota {
+            // One origin may be behind several prefixes, each with quotas of its own.
+            Some(quota) => fleet.join_quota(&format!("{}{}", self.upstream, self.mount), quota),
+            None => fleet.report_as_gateway(),
+        }
     }
 
     fn close(&self) {

@@ -15,6 +15,7 @@ use std::process::ExitCode;
 use std::sync::Arc;
 
 use anyhow::{Context, bail};
+use paceline::fleet::Fleet;
 use paceline::http::{Provider, Throttle};
 use paceline::{Line, Settings};
 
@@ -66,6 +67,10 @@ impl Private {
 
     pub fn line(&self) -> &Line {
         &self.route.line
+    }
+
+    pub fn join(&self, fleet: &Fleet) {
+        daemon::Served::join(&*self.route, fleet);
     }
 
     pub fn upstream(&self) -> &Upstream {

@@ -3,6 +3,7 @@
 use std::sync::Once;
 
 use http::StatusCode;
+use paceline::fleet::Fleet;
 use paceline::http::Provider;
 use paceline::{Line, LineBuilder};
 
@@ -60,6 +61,15 @@ impl Route {
 impl Served for Route {
     fn status(&self) -> UpstreamStatus {
         UpstreamStatus::new(&self.name, &self.upstream, Side::Proxy(status::of(self)))
+    }
+
+    fn join(&self, fleet: &Fleet) {
+        fleet.join(&self.upstream.to_string(), &self.line);
+        for Rule { name, throttle, .. } in &self.rules {
+            if let Some(throttle) = throttle {
+                fleet.join_throttle(&format!("{} rule {name}", self.upstream), throttle);
+            }
+        }
     }
 
     fn close(&self) {

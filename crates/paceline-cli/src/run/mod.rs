@@ -8,17 +8,22 @@ mod report;
 use std::ffi::OsString;
 use std::io::ErrorKind;
 use std::process::{Command, ExitCode};
-use std::sync::mpsc;
+use std::sync::mpsc::{self, Receiver, RecvTimeoutError};
+use std::time::Duration;
 
 use anyhow::Context;
+use paceline::fleet::{Fleet, FleetState};
 use paceline::http::Provider;
 
+use crate::config::{FleetChoice, JOIN_PATIENCE};
 use crate::proxy::{self, LineFlags, Private};
 use crate::usage::say;
 
 /// What a shell returns when it cannot run a command, and cannot find one.
 const CANNOT_RUN: u8 = 126;
 const NOT_FOUND: u8 = 127;
+/// How often the fleet is looked at, which also bounds the lines said about it.
+const CONTACT_CHECK: Duration = Duration::from_secs(1);
 
 #[derive(clap::Args)]
 #[command(allow_negative_numbers = true)]
@@ -34,6 +39,8 @@ pub struct Args {
     command: Vec<OsString>,
     #[command(flatten)]
     line: LineFlags,
+    #[command(flatten)]
+    fleet: FleetChoice,
 }
 
 /// A proxy, and the variable through which the program finds it.
@@ -56,12 +63,22 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
         command.env(&target.variable, format!("{}{slash}", proxy.base_url()));
         apis.push(Api { variable: target.variable, proxy });
     }
+    let fleet = args.fleet.over(FleetChoice::default()).connect()?;
+    if let Some(fleet) = &fleet {
+        apis.iter().for_each(|api| api.proxy.join(fleet));
+        fleet.wait_until_joined(JOIN_PATIENCE);
+    }
 
     let ended = std::thread::scope(|scope| {
         let (_running, ended) = mpsc::channel();
         scope.spawn(|| notices::watch(&apis, ended));
+        let (_still_running, ended) = mpsc::channel();
+        if let Some(fleet) = &fleet {
+            scope.spawn(|| tell_of_contact(fleet, ended));
+        }
         child::supervise(&mut command)
     });
+    fleet.inspect(Fleet::leave);
     let program = program.to_string_lossy();
     // What follows `=` in a misplaced `KEY=value` may be a secret.
     let program = program.split_inclusive('=').next().unwrap_or_default();
@@ -83,4 +100,23 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
             CANNOT_RUN
         }
     }))
+}
+
+/// Says when the fleet is lost and found again, since `run` has no log.
+fn tell_of_contact(fleet: &Fleet, ended: Receiver<()>) {
+    let mut was_alone = false;
+    loop {
+        let state = fleet.state();
+        match &state {
+            FleetState::Alone { cause, .. } if !was_alone => {
+                say(format_args!("on its own, without the fleet: {cause}"));
+            }
+            FleetState::Connected if was_alone => say("rejoined the fleet"),
+            _ => {}
+        }
+        was_alone = matches!(state, FleetState::Alone { .. });
+        if ended.recv_timeout(CONTACT_CHECK) != Err(RecvTimeoutError::Timeout) {
+            return;
+        }
+    }
 }

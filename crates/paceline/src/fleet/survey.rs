@@ -1,0 +1,75 @@
+//! A read-only look at a fleet's members.
+
+use std::collections::HashMap;
+
+use redis::{Cmd, FromRedisValue, cmd};
+
+use super::store::Store;
+use super::{FleetError, MemberReport};
+
+/// Several syncs, yet short enough that a killed member is gone within two seconds.
+const FRESH_MS: u64 = 1_500;
+/// Reports read by one command, which keeps Redis busy for under a millisecond.
+const PAGE: usize = 500;
+/// Pages read at most: ten times a fleet of 10,000.
+const MOST_PAGES: usize = 200;
+
+type Page = (u64, Vec<(Vec<u8>, Vec<u8>)>);
+
+/// Reads what a fleet's members report. It is not itself a member, and writes nothing.
+#[derive(Clone, Debug)]
+pub struct Survey {
+    store: Store,
+}
+
+impl Survey {
+    /// It needs no runtime, and connects on first use.
+    ///
+    /// # Errors
+    /// As for [`Fleet::connect`](super::Fleet::connect).
+    pub fn connect(url: &str, name: &str) -> Result<Self, FleetError> {
+        Store::new(url, name).map(Self::over)
+    }
+
+    pub(super) fn over(store: Store) -> Self {
+        Self { store }
+    }
+
+    /// The reports of the processes heard from in the last 1.5 s, in no order. Any that cannot be
+    /// read are skipped. Call it on a tokio runtime with timers.
+    ///
+    /// # Errors
+    /// Redis did not answer, or the fleet has over 100,000 members.
+    pub async fn members(&self) -> Result<Vec<MemberReport>, FleetError> {
+        let (seconds, micros): (u64, u64) = self.ask(&cmd("TIME")).await?;
+        let oldest = (seconds.saturating_mul(1_000) + micros / 1_000).saturating_sub(FRESH_MS);
+        let key = self.store.key("reports");
+        // A scan may return a member twice.
+        let mut members = HashMap::new();
+        let mut cursor = 0;
+        for _ in 0..MOST_PAGES {
+            let (next, page): Page =
+                self.ask(cmd("HSCAN").arg(&key).arg(cursor).arg("COUNT").arg(PAGE)).await?;
+            members.extend(
+                page.into_iter().filter_map(|(id, entry)| Some((id, read(&entry, oldest)?))),
+            );
+            if next == 0 {
+                return Ok(members.into_values().collect());
+            }
+            cursor = next;
+        }
+        Err(FleetError(format!("the fleet has over {} members", PAGE * MOST_PAGES)))
+    }
+
+    async fn ask<T: FromRedisValue>(&self, command: &Cmd) -> Result<T, FleetError> {
+        let link = &self.store.link;
+        Ok(link.run(|mut link| async move { command.query_async(&mut link).await }).await?)
+    }
+}
+
+/// An entry is Redis's time in milliseconds, a space, and the report.
+fn read(entry: &[u8], oldest: u64) -> Option<MemberReport> {
+    let (heard, report) = str::from_utf8(entry).ok()?.split_once(' ')?;
+    heard.parse().ok().filter(|&heard: &u64| heard >= oldest)?;
+    serde_json::from_str(report).ok()
+}
