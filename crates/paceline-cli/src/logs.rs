@@ -12,7 +12,6 @@ use tracing_subscriber::filter::filter_fn;
 use tracing_subscriber::layer::{Layer, SubscriberExt};
 use tracing_subscriber::util::SubscriberInitExt;
 
-use crate::admin::metrics;
 use crate::usage::say;
 
 /// Lines that may wait for a slow stderr. Further ones are dropped, so that no worker blocks.
@@ -91,13 +90,13 @@ impl Write for Queue {
     }
 }
 
-/// Has a line log and count its retries, give-ups and breaker changes.
+/// Has a line publish its metrics, and log its retries, give-ups and breaker changes.
 pub fn observe(line: LineBuilder, name: &str) -> LineBuilder {
     let [retrying, giving_up, breaking] = [(); 3].map(|()| Arc::<str>::from(name));
     let [retries, give_ups, refusals, changes] = [(); 4].map(|()| Ration::default());
+    let line = line.metrics(name);
     line.on_retry(move |retry| {
         let (upstream, cause) = (&*retrying, retry.reason.as_str());
-        metrics::count_retry(&retrying, cause);
         if let Some(skipped) = retries.take() {
             let delay_ms = millis(retry.delay);
             info!(upstream, cause, attempt = retry.attempt, delay_ms, skipped, "retrying");
@@ -105,7 +104,6 @@ pub fn observe(line: LineBuilder, name: &str) -> LineBuilder {
     })
     .on_give_up(move |_, gave_up| {
         let (upstream, reason, attempts) = (&*giving_up, gave_up.reason.as_str(), gave_up.attempts);
-        metrics::count_give_up(&giving_up, reason);
         if gave_up.reason == Reason::Permanent {
             // Mostly a caller's own 4xx, which is no news to whoever runs the proxy.
             if let Some(skipped) = refusals.take() {

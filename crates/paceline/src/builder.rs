@@ -139,6 +139,14 @@ impl LineBuilder {
         self
     }
 
+    /// Publishes the line's [metrics](crate::metrics), with `upstream` as their label. Lines that
+    /// share a name are added up. Past 1,024 names, new ones become `other`.
+    #[cfg(feature = "metrics")]
+    pub fn metrics(mut self, upstream: &str) -> Self {
+        self.hooks.metrics = Some(crate::metrics::Group::named(upstream));
+        self
+    }
+
     /// For tests: makes jitter the same on every run.
     pub fn seed(mut self, seed: u64) -> Self {
         self.seed = Some(seed);
@@ -160,7 +168,12 @@ impl LineBuilder {
         let core = paceline_core::Line::new(self.settings, self.seed.unwrap_or_else(fresh_seed))?
             .with_listeners(self.listeners);
         let clock = LineClock::new(self.skips_waits);
-        Ok(Line { shared: Arc::new(Shared { core, clock, hooks: self.hooks }) })
+        let shared = Arc::new(Shared { core, clock, hooks: self.hooks });
+        #[cfg(feature = "metrics")]
+        if let Some(group) = &shared.hooks.metrics {
+            group.add(&shared);
+        }
+        Ok(Line { shared })
     }
 }
 

@@ -28,12 +28,18 @@ type GiveUpHook = Arc<dyn Fn(&'static str, &GaveUp) + Send + Sync>;
 pub(crate) struct Hooks {
     pub on_retry: Option<RetryHook>,
     pub on_give_up: Option<GiveUpHook>,
+    #[cfg(feature = "metrics")]
+    pub metrics: Option<Arc<crate::metrics::Group>>,
 }
 
 impl Hooks {
     pub fn retrying(&self, retry: &Retry) {
         let &Retry { name, attempt, delay, reason } = retry;
         tracing::warn!(target: "paceline", operation = name, attempt, ?delay, reason = reason.as_str(), "retrying");
+        #[cfg(feature = "metrics")]
+        if let Some(group) = &self.metrics {
+            group.count_retry(reason);
+        }
         if let Some(hook) = &self.on_retry {
             hook(retry);
         }
@@ -42,6 +48,10 @@ impl Hooks {
     pub fn giving_up(&self, name: &'static str, gave_up: &GaveUp) {
         let &GaveUp { attempts, waited, reason, .. } = gave_up;
         tracing::error!(target: "paceline", operation = name, attempt = attempts, ?waited, reason = reason.as_str(), "giving up");
+        #[cfg(feature = "metrics")]
+        if let Some(group) = &self.metrics {
+            group.count_give_up(reason);
+        }
         if let Some(hook) = &self.on_give_up {
             hook(name, gave_up);
         }

@@ -1,33 +1,17 @@
-//! Prometheus metrics. Only retries and give-ups are counted as they happen; a scrape reads the rest.
-
-use std::sync::Arc;
+//! The Prometheus page. The library publishes what lines do; a scrape reads the rest.
 
 use metrics::{Key, counter, describe_counter, describe_gauge, gauge};
-use metrics_exporter_prometheus::formatting::{
-    write_help_line, write_metric_line, write_type_line,
-};
+use metrics_exporter_prometheus::formatting::write_metric_line;
 use metrics_exporter_prometheus::{LabelSet, PrometheusBuilder, PrometheusHandle};
+use paceline::metrics::{QUEUED, WAITED, publish_then};
 
-use super::status::{Breaker, GatewayStatus, ProxyStatus, Side, UpstreamStatus};
+use super::status::{GatewayStatus, Side, UpstreamStatus};
 use crate::serve::Stats;
 
-const RETRIES: &str = "paceline_retries_total";
 const KEYED: &str = "paceline_gateway_keyed_total";
-const GIVE_UPS: &str = "paceline_give_ups_total";
 
 pub fn install() -> anyhow::Result<PrometheusHandle> {
-    let handle = PrometheusBuilder::new().install_recorder()?;
-    describe_counter!(RETRIES, "Retries decided on, by how the attempt before had failed.");
-    describe_counter!(GIVE_UPS, "Calls that ended without success, by reason.");
-    Ok(handle)
-}
-
-pub fn count_retry(upstream: &Arc<str>, cause: &'static str) {
-    counter!(RETRIES, "upstream" => upstream.clone(), "cause" => cause).increment(1);
-}
-
-pub fn count_give_up(upstream: &Arc<str>, reason: &'static str) {
-    counter!(GIVE_UPS, "upstream" => upstream.clone(), "reason" => reason).increment(1);
+    Ok(PrometheusBuilder::new().install_recorder()?)
 }
 
 pub(super) fn render(
@@ -36,33 +20,32 @@ pub(super) fn render(
     upstreams: &[UpstreamStatus],
 ) -> String {
     record_listener(stats);
-    let mut waited = Vec::new();
-    for UpstreamStatus { name, side, .. } in upstreams {
-        match side {
-            Side::Proxy(line) => {
-                record_proxy(name, line);
-                waited.push((name, line.waited_seconds));
+    let mut waited = String::new();
+    let page = publish_then(|| {
+        for UpstreamStatus { name, side, .. } in upstreams {
+            match side {
+                Side::Proxy(line) => {
+                    // The line knows nothing of the queues of rules.
+                    gauge!(QUEUED, "upstream" => name.clone()).set(line.queued as f64);
+                    write_waited(&mut waited, name, line.waited_seconds);
+                }
+                Side::Gateway(gateway) => record_gateway(name, gateway),
             }
-            Side::Gateway(gateway) => record_gateway(name, gateway),
         }
-    }
-    let mut page = handle.render();
-    if !waited.is_empty() {
-        write_waited(&mut page, &waited);
-    }
-    page
+        handle.render()
+    });
+    // The recorder's counters hold only whole numbers, so exact samples take the place of these.
+    let mut waited = Some(&*waited);
+    let lines = page.split_inclusive('\n');
+    lines
+        .filter_map(|line| if line.starts_with(WAITED) { waited.take() } else { Some(line) })
+        .collect()
 }
 
-/// Goes past the recorder, whose counters hold only whole numbers.
-fn write_waited(page: &mut String, waited: &[(&String, f64)]) {
-    const NAME: &str = "paceline_waited_seconds_total";
-    write_help_line(page, NAME, None, None, "Time spent queueing and sleeping.");
-    write_type_line(page, NAME, None, None, "counter");
-    for &(name, seconds) in waited {
-        let key = Key::from_parts(NAME, &[("upstream", name.clone())]);
-        let labels = LabelSet::from_key_and_global(&key, &Default::default());
-        write_metric_line::<&str, _>(page, NAME, None, &labels, None, seconds, None);
-    }
+fn write_waited(samples: &mut String, upstream: &str, seconds: f64) {
+    let key = Key::from_parts(WAITED, &[("upstream", upstream.to_owned())]);
+    let labels = LabelSet::from_key_and_global(&key, &Default::default());
+    write_metric_line::<&str, _>(samples, WAITED, None, &labels, None, seconds, None);
 }
 
 fn record_listener(stats: &Stats) {
@@ -71,28 +54,6 @@ fn record_listener(stats: &Stats) {
     describe_counter!("paceline_refusals_total", "Connections that a limit ended, by limit.");
     for (limit, total) in stats.refusals() {
         counter!("paceline_refusals_total", "limit" => limit).absolute(total);
-    }
-}
-
-fn record_proxy(upstream: &str, line: &ProxyStatus) {
-    count(upstream, "paceline_calls_total", "Calls started.", line.calls);
-    count(upstream, "paceline_attempts_total", "Sends, retries included.", line.attempts);
-    let rate = line.learned_rate.unwrap_or(f64::NAN);
-    for (name, help, value) in [
-        ("paceline_queued", "Calls waiting for their turn.", line.queued as f64),
-        ("paceline_sleeping", "Calls sleeping before a retry.", line.sleeping as f64),
-        ("paceline_in_flight", "Attempts running.", line.in_flight as f64),
-        ("paceline_learned_rate", "The learned sends a second; NaN while unpaced.", rate),
-        ("paceline_retry_budget", "Retries that the budget would fund now.", line.retry_budget),
-    ] {
-        set(upstream, name, help, value);
-    }
-    describe_gauge!("paceline_breaker_state", "1 for the state that the breaker is in.");
-    for (state, name) in
-        [(Breaker::Closed, "closed"), (Breaker::Open, "open"), (Breaker::HalfOpen, "half_open")]
-    {
-        gauge!("paceline_breaker_state", "upstream" => upstream.to_owned(), "state" => name)
-            .set(u8::from(state == line.breaker));
     }
 }
 

@@ -4,6 +4,8 @@ mod attribute;
 mod blocking;
 mod calling;
 mod events;
+#[cfg(feature = "metrics")]
+mod metrics;
 mod misuse;
 mod signatures;
 
