@@ -15,6 +15,7 @@ mod run;
 mod schedule;
 mod serve;
 mod sim;
+mod status;
 mod usage;
 
 use std::process::ExitCode;
@@ -44,8 +45,8 @@ enum Command {
     Gateway(gateway::Args),
     /// Find the mistakes in a proxy's or gateway's config file
     Check(check::Args),
-    /// Show what a running proxy or gateway is doing, and why calls wait
-    Status(admin::query::Args),
+    /// Show what a running proxy, gateway or fleet is doing, and why calls wait
+    Status(status::Args),
     /// Compare plain backoff with paceline on a built-in API; needs no key or network
     Demo(demo::Args),
     /// Show how a reply is read; give it the output of `curl -i` on stdin
@@ -67,7 +68,7 @@ fn main() -> ExitCode {
         Command::Proxy(args) => return proxy::run(args),
         Command::Gateway(args) => return gateway::run(args),
         Command::Check(args) => check::run(args),
-        Command::Status(args) => admin::query::run(args),
+        Command::Status(args) => status::run(args),
         Command::Demo(args) => demo::run(args),
         Command::Explain(args) => explain::run(args),
         Command::Schedule(args) => schedule::run(args),

@@ -1,76 +1,104 @@
-//! The admin listener: health, status and metrics, on a thread of its own.
+//! The admin listener: health, status, metrics and the dashboard, on a thread of its own.
 
+mod assets;
+mod history;
+pub mod live;
 pub mod metrics;
-pub mod query;
+mod process;
 pub mod status;
+pub mod summary;
+mod waiting;
 
 use std::net::SocketAddr;
 use std::sync::Arc;
 
 use bytes::Bytes;
-use http::header::{ALLOW, CACHE_CONTROL, CONTENT_TYPE};
-use http::{HeaderValue, Method, Request, Response, StatusCode};
+use http::header::{
+    ALLOW, CACHE_CONTROL, CONTENT_SECURITY_POLICY, CONTENT_TYPE, X_CONTENT_TYPE_OPTIONS,
+};
+use http::{HeaderValue, Method, Request, Response, StatusCode, Uri};
 use http_body_util::Full;
 use hyper::body::Incoming;
 use metrics_exporter_prometheus::PrometheusHandle;
 
-use crate::daemon::Served;
-use crate::serve::{Guard, Handler, Problem, Stats};
-use status::Status;
+use crate::serve::{Guard, Handler, Problem};
+use live::{FleetReading, Live};
+pub use process::Process;
+
+/// A content type and a body.
+type Page = (&'static str, Bytes);
 
 #[derive(Clone)]
 pub struct Admin {
-    pub guard: Guard,
-    pub upstreams: Vec<Arc<dyn Served>>,
-    pub metrics: PrometheusHandle,
-    /// Those of the listener that serves clients.
-    pub stats: Arc<Stats>,
+    guard: Guard,
+    metrics: PrometheusHandle,
+    process: Arc<Process>,
+    fleet: Arc<FleetReading>,
 }
 
 impl Admin {
-    fn status(&self) -> Status {
-        Status {
-            draining: self.stats.is_draining(),
-            connections: self.stats.open_connections(),
-            upstreams: self.upstreams.iter().map(|upstream| upstream.status()).collect(),
-        }
+    pub fn new(guard: Guard, metrics: PrometheusHandle, process: Arc<Process>) -> Self {
+        Self { guard, metrics, process, fleet: Arc::default() }
     }
 
-    /// The content type and the text at `path`.
-    fn page(&self, path: &str) -> Result<(&'static str, String), Problem> {
-        match path {
-            "/healthz" if self.stats.is_draining() => {
+    async fn page(&self, request: &Request<Incoming>) -> Result<Page, Problem> {
+        self.guard.check(request.headers())?;
+        if !matches!(*request.method(), Method::GET | Method::HEAD) {
+            return Err(Problem::new(StatusCode::METHOD_NOT_ALLOWED, "bad_request", "use GET"));
+        }
+        let (process, uri) = (&*self.process, request.uri());
+        match uri.path() {
+            "/healthz" if process.stats.is_draining() => {
                 Err(Problem::new(StatusCode::SERVICE_UNAVAILABLE, "closed", "shutting down"))
             }
             "/healthz" => Ok(("text/plain", "ok\n".into())),
-            "/status" => Ok(("application/json", self.status().to_json() + "\n")),
+            "/status" => Ok(json(serde_json::to_string_pretty(&process.status()))),
             "/metrics" => {
-                let page = metrics::render(&self.metrics, &self.stats, &self.status().upstreams);
-                Ok(("text/plain; version=0.0.4", page))
+                let page = metrics::render(&self.metrics, &process.stats, &process.details());
+                Ok(("text/plain; version=0.0.4", page.into()))
             }
-            _ => {
-                let detail = "this is the admin listener; ask for /healthz, /status or /metrics";
-                Err(Problem::new(StatusCode::NOT_FOUND, "unknown_route", detail))
+            "/live/process" => {
+                Ok(json(serde_json::to_string(&Live::of_process(process, after(uri)))))
             }
+            "/live/fleet" => {
+                let live = Live::of_fleet(process, &self.fleet, after(uri)).await;
+                Ok(json(serde_json::to_string(&live)))
+            }
+            path => assets::find(path).map(|(kind, text)| (kind, text.into())).ok_or_else(|| {
+                let detail = "this is the admin listener; ask for /, /healthz, /status or /metrics";
+                Problem::new(StatusCode::NOT_FOUND, "unknown_route", detail)
+            }),
         }
     }
+}
+
+fn json(text: serde_json::Result<String>) -> Page {
+    ("application/json", (text.expect("every key is a string") + "\n").into())
+}
+
+/// The time of the newest sample that the dashboard already has.
+fn after(uri: &Uri) -> f64 {
+    uri.query().and_then(|query| query.strip_prefix("after=")?.parse().ok()).unwrap_or(0.0)
 }
 
 impl Handler for Admin {
     type Body = Full<Bytes>;
 
     async fn handle(&self, request: Request<Incoming>, _: SocketAddr) -> Response<Self::Body> {
-        let page = self.guard.check(request.headers()).and_then(|()| match *request.method() {
-            Method::GET | Method::HEAD => self.page(request.uri().path()),
-            _ => Err(Problem::new(StatusCode::METHOD_NOT_ALLOWED, "bad_request", "use GET")),
-        });
-        let mut response = page.map_or_else(Problem::into_response, |(kind, text)| {
-            let mut response = Response::new(Full::from(text));
+        let page = self.page(&request).await;
+        let mut response = page.map_or_else(Problem::into_response, |(kind, body)| {
+            let mut response = Response::new(Full::from(body));
             response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static(kind));
             response
         });
-        response.headers_mut().insert(ALLOW, HeaderValue::from_static("GET, HEAD"));
-        response.headers_mut().insert(CACHE_CONTROL, HeaderValue::from_static("no-store"));
+        for (name, value) in [
+            (ALLOW, "GET, HEAD"),
+            (CACHE_CONTROL, "no-store"),
+            (CONTENT_SECURITY_POLICY, assets::POLICY),
+            (X_CONTENT_TYPE_OPTIONS, "nosniff"),
+        ] {
+            response.headers_mut().insert(name, HeaderValue::from_static(value));
+        }
         response
     }
 }

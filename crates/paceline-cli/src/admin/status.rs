@@ -2,12 +2,19 @@
 
 use std::fmt;
 
+use paceline::fleet::LineReport;
 use serde::{Deserialize, Serialize};
 
+use super::summary::{Figures, Row};
 use crate::forward::Upstream;
 
 #[derive(Serialize, Deserialize)]
 pub struct Status {
+    #[serde(flatten)]
+    pub total: Figures,
+    pub fleet: Option<String>,
+    /// Why a member of a fleet is without its Redis.
+    pub on_its_own_because: Option<String>,
     pub draining: bool,
     pub connections: usize,
     pub upstreams: Vec<UpstreamStatus>,
@@ -19,6 +26,7 @@ pub struct UpstreamStatus {
     pub origin: String,
     #[serde(flatten)]
     pub side: Side,
+    pub figures: Row,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -45,6 +53,9 @@ pub struct ProxyStatus {
     pub learned_concurrency: Option<u64>,
     pub retry_budget: f64,
     pub breaker: Breaker,
+    /// What the figures are made from.
+    #[serde(skip)]
+    pub report: LineReport,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
@@ -83,15 +94,13 @@ pub struct KeysStatus {
     pub store_errors: u64,
 }
 
-impl Status {
-    pub fn to_json(&self) -> String {
-        serde_json::to_string_pretty(self).expect("every key is a string")
-    }
+pub fn on_its_own(cause: &str) -> String {
+    format!("This process is on its own, without its fleet: {cause}")
 }
 
 impl UpstreamStatus {
     pub fn new(name: &str, upstream: &Upstream, side: Side) -> Self {
-        Self { name: name.to_owned(), origin: upstream.to_string(), side }
+        Self { name: name.to_owned(), origin: upstream.to_string(), side, figures: Row::default() }
     }
 }
 

@@ -1,5 +1,6 @@
 //! What an upstream's line is doing.
 
+use paceline::fleet::LineReport;
 use paceline::{BreakerState, Snapshot};
 
 use super::Route;
@@ -12,6 +13,7 @@ pub fn of(route: &Route) -> ProxyStatus {
     ProxyStatus {
         waiting_because: why_waiting(&line, &rules),
         resumes_in_seconds: line.resumes_in.map(|wait| wait.as_secs_f64()),
+        report: LineReport::from_snapshot(&route.name, &line),
         calls: line.calls,
         attempts: line.attempts,
         retries: line.retries,

@@ -94,6 +94,6 @@ async fn the_admin_pages_count_by_upstream_and_name_no_client() {
     );
     let admin = gateway.admin.to_string();
     let (_, said, _) = finish(paceline().args(["status", "--admin", &admin])).await;
-    assert!(said.starts_with("api: forwarded 1, over quota 1,"), "{said}");
+    assert!(said.contains("api: forwarded 1, over quota 1,"), "{said}");
     assert!(!format!("{status}{metrics}").contains("hunter2"));
 }

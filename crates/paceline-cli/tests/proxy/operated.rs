@@ -45,7 +45,7 @@ impl Operated {
                 let mut words = said.lines().last().unwrap().split(' ');
                 match words.find_map(|word| word.strip_prefix("http://")?.parse().ok()) {
                     Some(address) => return address,
-                    None => assert!(said.contains("WARN"), "{said}"),
+                    None => assert!(said.contains("WARN") || said.contains("joined"), "{said}"),
                 }
             }
         };

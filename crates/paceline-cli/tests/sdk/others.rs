@@ -7,10 +7,8 @@ use crate::replies::{openai_chat, openai_error, openai_stream};
 use crate::run_program;
 
 async fn node(kind: &str, script: impl FnMut(&[Seen]) -> Reply + Send + 'static) -> (Value, usize) {
-    let calls = std::env::var("PACELINE_TEST_NODE_SCRIPT").expect(
-        "set PACELINE_TEST_NODE_SCRIPT to a copy of calls.js with package.json installed beside it",
-    );
-    let (output, seen) = run_program(&["node", &calls, kind], script).await;
+    let calls = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/sdk/calls.js");
+    let (output, seen) = run_program(&["node", calls, kind], script).await;
     (serde_json::from_str(&output).unwrap(), seen.len())
 }
 
@@ -27,7 +25,7 @@ fn after_a_refusal(reply: fn() -> Reply) -> impl FnMut(&[Seen]) -> Reply + Send 
 }
 
 #[tokio::test]
-#[ignore = "needs the Node SDK"]
+#[ignore = "needs `npm install`"]
 async fn node_calls_and_streams_outlast_a_refusal() {
     assert_eq!(node("chat", after_a_refusal(openai_chat)).await, (json!({ "pong": 1 }), 2));
     let stream = after_a_refusal(|| openai_stream("po", "ng"));
@@ -35,7 +33,7 @@ async fn node_calls_and_streams_outlast_a_refusal() {
 }
 
 #[tokio::test]
-#[ignore = "needs the Node SDK"]
+#[ignore = "needs `npm install`"]
 async fn node_leaves_retrying_to_paceline_and_gets_the_apis_own_error() {
     let spent = node("chat", |_| openai_error(429, "insufficient_quota")).await;
     assert_eq!(spent, (json!({ "RateLimitError: insufficient_quota": 1 }), 1));
