@@ -5,6 +5,7 @@
 
 mod meter;
 mod promises;
+mod sharing;
 mod table;
 #[cfg(test)]
 mod tests;
@@ -15,6 +16,7 @@ use fastrand::Rng;
 
 use self::meter::{Book, Meter, Slot};
 use self::promises::{Claim, Promises};
+use self::sharing::Sharing;
 use self::table::Buckets;
 use crate::{Moment, Rate, SettingError};
 
@@ -133,7 +135,9 @@ struct View<'a> {
 #[derive(Debug)]
 pub struct Turns {
     per_client: Option<Meter>,
+    /// In a fleet, this server's share of it.
     total: Option<Meter>,
+    sharing: Option<Box<Sharing>>,
     buckets: Buckets,
     total_full_at: u64,
     promises: Promises,
@@ -161,6 +165,7 @@ impl Turns {
         Ok(Self {
             per_client,
             total,
+            sharing: None,
             buckets: Buckets::default(),
             total_full_at: 0,
             promises: Promises::default(),
@@ -186,7 +191,11 @@ impl Turns {
             Held { until, arrival, slot, deadline, was_refused }
         };
         let client = arrival.client;
-        match self.promises.claim(&arrival, now) {
+        let mut claim = self.promises.claim(&arrival, now);
+        if matches!(claim, Claim::None) && self.sharing.as_ref().is_some_and(|it| it.servers > 1) {
+            claim = self.promises.claim_abandoned(&arrival, now);
+        }
+        match claim {
             Claim::Due(slot) => self.resume(held(slot, true), Moment(now)),
             Claim::Early(at) => self.refuse(client, at, now),
             Claim::None if self.has_spare(client, now) => Decision::Admit(self.admit(client, now)),
@@ -227,8 +236,14 @@ impl Turns {
     }
 
     #[inline]
+    fn meter_of(&self, client: u64) -> Option<&Meter> {
+        let whole = self.per_client.as_ref()?;
+        self.sharing.as_ref().and_then(|sharing| sharing.meter_of(client)).or(Some(whole))
+    }
+
+    #[inline]
     fn views(&self, client: u64) -> impl Iterator<Item = View<'_>> {
-        let own = self.per_client.as_ref().map(|meter| {
+        let own = self.meter_of(client).map(|meter| {
             let (full_at, book) = (self.buckets.full_at(client), self.promises.book_of(client));
             View { scope: Scope::Client, meter, full_at, book }
         });
@@ -260,7 +275,10 @@ impl Turns {
 
     fn admit(&mut self, client: u64, now: u64) -> Standing {
         let mut leaves_at = now;
-        if let Some(meter) = &self.per_client {
+        if let Some(sharing) = &mut self.sharing {
+            sharing.note_admission(client);
+        }
+        if let Some(meter) = &self.meter_of(client).copied() {
             let full_at = self.buckets.full_at(client);
             leaves_at = leaves_at.max(meter.leaves_at(full_at));
             if let Some(waiter) = self.promises.waiters.entries.get_mut(&client) {
@@ -313,7 +331,7 @@ impl Turns {
         let capacity = capacity.max(LEAST_CAPACITY);
         // Rounding up to the overall grid must not add up and slow the client.
         let unrounded = own.max(at.saturating_sub(self.total.map_or(0, |total| total.interval)));
-        let next = self.per_client.map_or(0, |meter| unrounded + meter.interval);
+        let next = self.meter_of(client).map_or(0, |meter| unrounded + meter.interval);
         if at <= now + self.horizon
             && self.promises.has_room(client, capacity)
             && let Some(slot) = self.promises.make(arrival, at, next, now)
@@ -331,7 +349,7 @@ impl Turns {
     }
 
     fn own_slot(&self, client: u64, now: u64) -> u64 {
-        let Some(meter) = &self.per_client else { return now };
+        let Some(meter) = self.meter_of(client) else { return now };
         let (ahead, next) = match self.promises.waiters.entries.get(&client) {
             Some(waiter) => (waiter.book.owed(u64::MAX), waiter.next),
             None => (0, 0),

@@ -51,6 +51,23 @@ impl Meter {
         Ok(Self { interval, tolerance, margin: MARGIN.min(tolerance / 2) })
     }
 
+    /// This much of the rate and of the burst, which stays at least one.
+    pub fn scaled(&self, fraction: f64) -> Self {
+        let interval = self.time_for(1.0 / fraction).max(self.interval);
+        let tolerance = self.refill().saturating_sub(interval);
+        Self { interval, tolerance, margin: MARGIN.min(tolerance / 2) }
+    }
+
+    /// The time from empty to full.
+    pub fn refill(&self) -> u64 {
+        self.tolerance + self.interval
+    }
+
+    /// The time in which so many tokens come back.
+    pub fn time_for(&self, tokens: f64) -> u64 {
+        (tokens * self.interval as f64).min(2.0 * LONGEST_REFILL_SECS * SECOND as f64) as u64
+    }
+
     pub fn take(&self, full_at: u64, now: u64) -> u64 {
         full_at.max(now) + self.interval
     }

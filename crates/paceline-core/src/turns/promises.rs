@@ -16,6 +16,8 @@ const EARLY: u64 = 2 * MILLISECOND;
 const TWIN_GAP: u64 = 50 * MILLISECOND;
 /// A turn that is this overdue may go to an identical first attempt.
 const ABANDONED: u64 = 500 * MILLISECOND;
+/// In a fleet, a request this late for its turn has likely gone to another server.
+const STRAYED: u64 = 20 * MILLISECOND;
 /// A client that misses this many turns in a row has gone, or never comes back. It loses the
 /// rest, and holds no more than this many until it keeps one.
 const MOST_MISSED: usize = 16;
@@ -130,6 +132,21 @@ impl Promises {
         };
         alike.told_at = now;
         if is_same_caller && alike.slots.len() == 1 { Claim::Early(slot.0) } else { Claim::None }
+    }
+
+    /// Behind a balancer, a request that was told its turn by one server returns to another. It
+    /// may take an overdue turn of the same client, whose own request has likely gone elsewhere.
+    pub fn claim_abandoned(&mut self, arrival: &Arrival, now: u64) -> Claim {
+        let book = self.book_of(arrival.client).filter(|_| arrival.attempt != Attempt::First);
+        let slots = book.into_iter().flat_map(|book| &book.slots).take(MOST_MISSED);
+        let unclaimed = slots.take_while(|slot| slot.0 + STRAYED <= now).find_map(|&slot| {
+            let request = self.all.get(&slot)?.request;
+            self.by_request.get(&request)?.slots.binary_search(&slot).ok()?;
+            Some((request, slot))
+        });
+        let Some((request, slot)) = unclaimed else { return Claim::None };
+        self.unlist(request, slot);
+        Claim::Due(slot)
     }
 
     /// Promises the time `at`, and the client's next one no sooner than `next`.

@@ -119,8 +119,7 @@ impl Fleet {
     /// last clone drops. All should have the same quotas.
     #[cfg(feature = "server")]
     pub fn join_quota(&self, name: &str, layer: &crate::server::QuotaLayer) {
-        let _ = (name, layer);
-        self.report_as_gateway();
+        self.hub().seat(layer.seat(name, random_id()));
     }
 
     /// Counts a server that has no quota to join among the fleet's gateways, not its clients.

@@ -3,6 +3,8 @@
 mod body;
 mod fields;
 mod identity;
+#[cfg(feature = "redis")]
+mod seat;
 mod service;
 
 use std::hash::{BuildHasher, RandomState};

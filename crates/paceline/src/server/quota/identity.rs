@@ -5,6 +5,7 @@ use std::net::IpAddr;
 use http::request::Parts;
 use http::{HeaderMap, HeaderValue};
 use paceline_core::turns::Attempt;
+use sha2::{Digest, Sha256};
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use crate::server::client_key::Client;
@@ -20,6 +21,24 @@ pub(super) fn of_client(client: &Client, seed: u64) -> u64 {
             xxh3_64_with_seed(&address.octets()[..IPV6_PREFIX_BYTES], seed)
         }
     }
+}
+
+/// The same on every server, so it has no secret seed. It is too costly to find a key that
+/// matches another's, but whoever reads it can check a guess, such as an address.
+pub(super) fn in_fleet(client: &Client) -> u64 {
+    let mut hash = Sha256::new_with_prefix("paceline client ");
+    match client {
+        Client::Named(values) => {
+            // No header value holds a line break.
+            values.iter().for_each(|value| hash.update([b"\n", value.as_bytes()].concat()));
+        }
+        Client::Address(IpAddr::V4(address)) => hash.update(address.to_string()),
+        Client::Address(IpAddr::V6(address)) => {
+            hash.update("/");
+            hash.update(&address.octets()[..IPV6_PREFIX_BYTES]);
+        }
+    }
+    hash.finalize().iter().take(8).fold(0, |id, &byte| id << 8 | u64::from(byte))
 }
 
 /// Covers only what stays the same from one attempt to the next.

@@ -58,12 +58,16 @@ where
 
     fn call(&mut self, request: Request<B>) -> Self::Future {
         let shared = Arc::clone(&self.shared);
-        let client = shared.key.identify(request.headers(), request.extensions());
-        let Some(client) = client.map(|client| identity::of_client(&client, shared.seed)) else {
+        let Some(sender) = shared.key.identify(request.headers(), request.extensions()) else {
             let reply = async { Ok(ClientKey::no_peer().into_response().map(Either::Right)) };
             return QuotaFuture { path: Path::Examined { reply: Box::pin(reply) } };
         };
-        let path = match shared.with_turns(|turns, now| turns.try_admit(client, now)) {
+        let client = identity::of_client(&sender, shared.seed);
+        let admitted = shared.with_turns(|turns, now| {
+            turns.meet(client, now, || identity::in_fleet(&sender));
+            turns.try_admit(client, now)
+        });
+        let path = match admitted {
             Some(standing) if standing.delay.is_zero() => {
                 let reply = self.inner.call(request.map(QuotaBody::unread));
                 Path::Admitted { reply, standing, shared }
