@@ -55,9 +55,12 @@ impl Hub {
         self.board().state.clone()
     }
 
-    pub fn seat(&self, seat: impl Seat + 'static) {
+    pub fn seat(&self, mut seat: impl Seat + 'static) {
         let mut board = self.board();
-        if !board.is_leaving {
+        if board.is_leaving {
+            drop(board);
+            seat.settle(None);
+        } else {
             board.arrivals.push(Box::new(seat));
             self.news.0.notify_one();
         }
@@ -68,11 +71,12 @@ impl Hub {
         self.news.0.notify_one();
     }
 
-    /// The seats that the next sync must add, or `None` when it is time to leave.
-    pub fn take_arrivals(&self) -> Option<Vec<Box<dyn Seat>>> {
+    /// Adds the seats that have joined since, and says whether the member stays.
+    pub fn take_arrivals(&self, seats: &mut Vec<Box<dyn Seat>>) -> bool {
         let mut board = self.board();
         board.is_seating = !board.arrivals.is_empty();
-        (!board.is_leaving).then(|| std::mem::take(&mut board.arrivals))
+        seats.append(&mut board.arrivals);
+        !board.is_leaving
     }
 
     pub fn note_sync(&self, result: Result<(), FleetError>) {

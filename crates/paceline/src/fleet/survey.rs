@@ -9,7 +9,9 @@ use super::{FleetError, MemberReport};
 
 /// Several syncs, yet short enough that a killed member is gone within two seconds.
 const FRESH_MS: u64 = 1_500;
-/// Reports read by one command, which keeps Redis busy for under a millisecond.
+/// Longer than a survey takes. A report from further ahead is junk.
+const MOST_AHEAD_MS: u64 = 60_000;
+/// Reports read by one command, so that none keeps Redis busy for long.
 const PAGE: usize = 500;
 /// Pages read at most: ten times a fleet of 10,000.
 const MOST_PAGES: usize = 200;
@@ -42,7 +44,7 @@ impl Survey {
     /// Redis did not answer, or the fleet has over 100,000 members.
     pub async fn members(&self) -> Result<Vec<MemberReport>, FleetError> {
         let (seconds, micros): (u64, u64) = self.ask(&cmd("TIME")).await?;
-        let oldest = (seconds.saturating_mul(1_000) + micros / 1_000).saturating_sub(FRESH_MS);
+        let now = seconds.saturating_mul(1_000).saturating_add(micros / 1_000);
         let key = self.store.key("reports");
         // A scan may return a member twice.
         let mut members = HashMap::new();
@@ -50,9 +52,8 @@ impl Survey {
         for _ in 0..MOST_PAGES {
             let (next, page): Page =
                 self.ask(cmd("HSCAN").arg(&key).arg(cursor).arg("COUNT").arg(PAGE)).await?;
-            members.extend(
-                page.into_iter().filter_map(|(id, entry)| Some((id, read(&entry, oldest)?))),
-            );
+            members
+                .extend(page.into_iter().filter_map(|(id, entry)| Some((id, read(&entry, now)?))));
             if next == 0 {
                 return Ok(members.into_values().collect());
             }
@@ -68,8 +69,9 @@ impl Survey {
 }
 
 /// An entry is Redis's time in milliseconds, a space, and the report.
-fn read(entry: &[u8], oldest: u64) -> Option<MemberReport> {
+fn read(entry: &[u8], now: u64) -> Option<MemberReport> {
     let (heard, report) = str::from_utf8(entry).ok()?.split_once(' ')?;
-    heard.parse().ok().filter(|&heard: &u64| heard >= oldest)?;
+    let fresh = now.saturating_sub(FRESH_MS)..now.saturating_add(MOST_AHEAD_MS);
+    heard.parse().ok().filter(|heard| fresh.contains(heard))?;
     serde_json::from_str(report).ok()
 }

@@ -15,9 +15,8 @@ const JITTER_MS: u64 = 40;
 
 pub(super) async fn run(hub: Arc<Hub>) {
     let mut task = Task { hub: &hub, process: random_id(), seats: Vec::new() };
-    while let Some(arrivals) = hub.take_arrivals() {
+    while hub.take_arrivals(&mut task.seats) {
         let started = Instant::now();
-        task.seats.extend(arrivals);
         hub.note_sync(task.sync().await);
         sleep_until(started + LEAST_SYNC_GAP).await;
         let due = started + SYNC_EVERY - Duration::from_millis(random_id() % JITTER_MS);
