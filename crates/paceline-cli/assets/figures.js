@@ -29,11 +29,13 @@ export function showFigures({ total, warning, upstreams, left_out }) {
   const clients = `${number(total.backing_off)} of ${counted(total.clients, "client")}`;
   const gateways = total.gateways ? `; ${counted(total.gateways, "gateway")} not counted` : "";
   say("share-detail", clients + gateways);
-  say("sent", number(total.sends_per_second));
+  // A fleet knows nothing of its gateways' traffic, which is not the same as none.
+  const hasTraffic = upstreams.length > 0;
+  say("sent", hasTraffic ? number(total.sends_per_second) : UNKNOWN);
   say("sent-detail", `${counted(total.paced, "client")} paced`);
   say("retry-ratio", percent(total.retry_ratio));
-  say("queued", number(total.queued));
-  say("queued-detail", `${number(total.in_flight)} in flight`);
+  say("queued", hasTraffic ? number(total.queued) : UNKNOWN);
+  say("queued-detail", hasTraffic ? `${number(total.in_flight)} in flight` : "");
 
   const body = element("rows");
   while (body.children.length > upstreams.length) body.lastElementChild?.remove();
@@ -43,7 +45,7 @@ export function showFigures({ total, warning, upstreams, left_out }) {
     COLUMNS.forEach(([, text], column) => write(row.children[column], text(upstream)));
   });
   say("left-out", left_out ? `${number(left_out)} more are listed by “paceline status”.` : "");
-  element("upstreams").hidden = upstreams.length === 0;
+  for (const id of ["upstreams", "history-heading", "charts"]) element(id).hidden = !hasTraffic;
 }
 
 function emptyRow() {

@@ -32,7 +32,8 @@ pub struct Sample {
 pub fn now() -> f64 {
     static START: LazyLock<(Timestamp, Instant)> =
         LazyLock::new(|| (Timestamp::now(), Instant::now()));
-    START.0.as_duration().as_secs_f64() + START.1.elapsed().as_secs_f64()
+    // Whole milliseconds come back from any JSON reader as they were sent.
+    (START.0.as_millisecond() + START.1.elapsed().as_millis() as i64) as f64 / 1e3
 }
 
 impl History {
