@@ -3,7 +3,7 @@
 import asyncio
 import time
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AsyncExitStack, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -89,7 +89,10 @@ async def run_job(
         return [succeeded[origin] for origin in origins], time.monotonic() - started, longest
 
 
-async def drive(case: Case) -> Outcome:
+async def drive(
+    case: Case, flags: Sequence[str] = (), midway: Callable[[], None] = lambda: None
+) -> Outcome:
+    """Gives each proxy `flags`, and calls `midway` when half of the ideal time has passed."""
     callers = case.proxies * case.callers_per_proxy
     ideal = case.behaviour.ideal_seconds(case.calls, callers)
     api = Api(replace(case.behaviour, new_limiter=Unlimited) if case.nginx else case.behaviour)
@@ -98,11 +101,12 @@ async def drive(case: Case) -> Outcome:
         upstream = await stack.enter_async_context(api.serve())
         if case.nginx:
             upstream = await stack.enter_async_context(case.nginx.serve(upstream, scratch))
-        flags = ["--provider=openai"] if case.behaviour.costs else []
+        flags = [*flags, "--provider=openai"] if case.behaviour.costs else flags
         origins = [
             await stack.enter_async_context(proxy(upstream, scratch / f"proxy-{index}.log", *flags))
             for index in range(case.proxies)
         ]
+        stack.callback(asyncio.get_running_loop().call_later(ideal / 2, midway).cancel)
         shares, seconds, longest = await run_job(case, origins, CUT_OFF_FACTOR * ideal)
         refused = case.nginx.refusals(scratch) if case.nginx else api.tally.refused
 

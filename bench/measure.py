@@ -64,6 +64,7 @@ def environment(origin: str) -> dict[str, str]:
         for name, value in os.environ.items()
         if not name.upper().startswith(("AWS_", "OPENAI_", "ANTHROPIC_"))
         and not name.upper().endswith("_PROXY")
+        and name != "PACELINE_REDIS"
     }
     return inherited | {
         "NO_PROXY": "127.0.0.1",
