@@ -1,4 +1,4 @@
-//! Metrics of lines, through the [`metrics`] facade. Install a recorder first.
+//! Metrics of lines, through the `metrics` facade. Install a recorder first.
 //!
 //! ```
 //! let line = paceline::Line::builder().metrics("openai").build()?;
