@@ -20,7 +20,7 @@ const MOST_PREPAID: u64 = 127;
 pub(crate) struct Ceiling {
     /// Nanoseconds between sends; zero for no ceiling.
     interval: AtomicU64,
-    burst: u64,
+    burst: AtomicU64,
     /// When the next send is due, if there were no bursts.
     due: AtomicU64,
 }
@@ -32,7 +32,11 @@ fn interval_of(rate: Option<Rate>) -> u64 {
 impl Ceiling {
     pub fn new(rate: Option<Rate>, burst: u32) -> Self {
         let interval = interval_of(rate);
-        Self { interval: AtomicU64::new(interval), burst: burst.into(), due: AtomicU64::new(0) }
+        Self {
+            interval: AtomicU64::new(interval),
+            burst: AtomicU64::new(burst.into()),
+            due: AtomicU64::new(0),
+        }
     }
 
     /// Changes the rate. Sends not yet paid for are paid for at the new one.
@@ -44,6 +48,10 @@ impl Ceiling {
             let owed = owed.checked_div(old.into()).unwrap_or(0);
             Some(now.0.saturating_add(owed.try_into().unwrap_or(u64::MAX)))
         });
+    }
+
+    pub fn set_burst(&self, burst: u64) {
+        self.burst.store(burst.max(1), Ordering::Relaxed);
     }
 
     /// Whether past sends no longer hold any back.
@@ -69,7 +77,9 @@ impl Ceiling {
 
     /// How far ahead of their due times sends may run.
     fn lead(&self, interval: u64) -> u64 {
-        interval.saturating_mul(self.burst - 1).max((TIMER_SLACK_SECS * 1e9) as u64)
+        interval
+            .saturating_mul(self.burst.load(Ordering::Relaxed) - 1)
+            .max((TIMER_SLACK_SECS * 1e9) as u64)
     }
 
     /// Takes one send, or says when there will be one.

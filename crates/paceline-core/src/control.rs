@@ -30,7 +30,13 @@ impl Line {
         if rate.is_some_and(|rate| !rate.is_valid()) {
             return Err(SettingError::new("rate", ABOVE_ZERO));
         }
-        self.update(clock, |state| self.ceiling.set(rate, state.now));
+        self.update(clock, |state| {
+            let own_rate = state.fleet.as_mut().map_or(rate, |link| {
+                link.rate = rate;
+                link.own_rate()
+            });
+            self.ceiling.set(own_rate, state.now);
+        });
         Ok(())
     }
 

@@ -4,12 +4,18 @@
 //! [`Reply`] back, off the call path. [`Ledger`] is the model of that store. It leases out shares
 //! of *pools*, and knows nothing of what they are shares of.
 
+mod estimate;
 mod ledger;
+mod link;
 mod member;
+mod opening;
 mod protocol;
 mod share;
+mod tie;
 
 pub use ledger::Ledger;
+pub(crate) use link::Link;
 pub use member::Member;
+pub(crate) use opening::Opening;
 pub use protocol::*;
 pub use share::Share;

@@ -7,6 +7,7 @@ use std::time::Duration;
 use fastrand::Rng;
 
 use crate::breaker::Evidence;
+use crate::fleet::Opening;
 use crate::gate::Passed;
 use crate::pacing::Pacing;
 use crate::queue::{Filing, Group};
@@ -50,6 +51,8 @@ pub(crate) struct Lane {
     /// The number of the latest send known to have succeeded.
     pub newest_success: u64,
     pub pacing: Pacing,
+    /// In a fleet, the first sends are spaced out.
+    pub opening: Opening,
     hold: Option<Hold>,
     /// The slots that the server keeps for refused calls. While there are any, only they send.
     turns: BinaryHeap<Reverse<Moment>>,
@@ -57,7 +60,10 @@ pub(crate) struct Lane {
 
 impl Lane {
     pub fn is_healthy(&self) -> bool {
-        self.hold.is_none() && self.turns.is_empty() && self.pacing.is_off()
+        self.opening.is_over()
+            && self.hold.is_none()
+            && self.turns.is_empty()
+            && self.pacing.is_off()
     }
 
     pub fn is_busy(&self, now: Moment) -> bool {
@@ -74,6 +80,24 @@ impl Lane {
         (hold.until.min(hold.next_probe) > now).then_some(hold.until)
     }
 
+    /// Until when the server's wait should hold the rest of a fleet too.
+    pub fn wait_to_share(&self) -> Moment {
+        self.hold.as_ref().map_or(Moment::ZERO, |hold| hold.until.min(hold.next_probe))
+    }
+
+    /// Obeys a wait that another member of the fleet was given.
+    pub fn hold_for_fleet(&mut self, until: Moment, now: Moment, rng: &mut Rng) {
+        if self.hold.as_ref().is_some_and(|hold| hold.until >= until) {
+            return;
+        }
+        let (next_probe, cause) = (now + HOLD_PROBE_EVERY, StallCause::ServerWait);
+        self.hold = Some(Hold { until, next_probe, probe: None, cause });
+        if self.pacing.is_off() {
+            self.pacing.take_warning(&self.traffic, now, rng);
+        }
+        self.pacing.spread_after(until, now);
+    }
+
     /// When a call of this cost may go, as far as this key is concerned; never, while it must
     /// wait for another to finish.
     pub fn ready_at(&self, cost: u64) -> Moment {
@@ -87,7 +111,7 @@ impl Lane {
         match &self.hold {
             Some(hold) if hold.next_probe < hold.until => hold.next_probe,
             Some(hold) => hold.until.max(paced()),
-            None => paced(),
+            None => paced().max(self.opening.ready_at(&self.traffic)),
         }
     }
 

@@ -41,6 +41,14 @@ impl Lanes {
         }
     }
 
+    /// The lane of `key`, if it has one. This does not count as a visit.
+    pub fn find(&mut self, key: u64) -> Option<&mut Lane> {
+        if self.home_key == Some(key) {
+            return Some(&mut self.home);
+        }
+        self.others.get_mut(&key).map(Box::as_mut)
+    }
+
     pub fn iter(&self) -> impl Iterator<Item = &Lane> {
         std::iter::once(&self.home).chain(self.others.values().map(Box::as_ref))
     }

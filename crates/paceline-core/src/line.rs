@@ -132,6 +132,7 @@ impl Line {
             state.count_passed(self.gate.close());
         }
         let result = work(&mut state);
+        state.fleet_on_unlock();
         if let Some(key) = state.healthy_key() {
             self.gate_key.store(key, Ordering::Relaxed);
             self.gate.open();

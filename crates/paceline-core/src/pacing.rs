@@ -5,14 +5,17 @@ mod climb;
 mod learner;
 mod refill;
 mod scale;
+mod shared;
 mod slots;
 mod window;
 
 use fastrand::Rng;
 
 use self::allowance::{Allowance, Reading};
+pub(crate) use self::climb::Climb;
 use self::learner::Learner;
 use self::scale::{MeanCost, Scale};
+pub(crate) use self::shared::Tally;
 use self::slots::Slots;
 use crate::ticket::{Ticket, Traffic};
 use crate::{Class, Moment, Quota, Reset, Verdict};
@@ -101,8 +104,7 @@ impl Pacing {
 
     /// `traffic` does not yet count this send.
     pub fn on_send(&mut self, traffic: &Traffic, cost: u64, now: Moment) {
-        if self.learner.as_ref().is_some_and(|learner| learner.has_lapsed(now)) || traffic.sent == 0
-        {
+        if self.learner.as_ref().map_or(traffic.sent == 0, |learner| learner.has_lapsed(now)) {
             self.run_free(traffic, now);
         }
         self.stray_pause = None;

@@ -10,6 +10,7 @@ use crate::bucket::Bucket;
 use crate::budget::Budget;
 use crate::ceiling::Ceiling;
 use crate::concurrency::{Concurrency, Load};
+use crate::fleet::Link;
 use crate::gate::Passed;
 use crate::gave_up::Refusal;
 use crate::lanes::Lanes;
@@ -46,6 +47,7 @@ pub(crate) struct State {
     pub budget: Budget,
     pub concurrency: Concurrency,
     pub cost_ceiling: Option<Bucket>,
+    pub fleet: Option<Box<Link>>,
     pub max_concurrency: Option<u64>,
     /// The counters; the other fields are filled in by `snapshot`.
     pub totals: Snapshot,
@@ -81,6 +83,7 @@ impl State {
             cost_ceiling: settings
                 .cost_rate
                 .map(|rate| Bucket::full(rate.count, rate.as_per_second())),
+            fleet: None,
             max_concurrency: settings.max_concurrency.map(u64::from),
             totals: Snapshot::default(),
             handed_back: 0,
@@ -195,6 +198,7 @@ impl State {
             Ticket { number: self.totals.attempts, sent_at: Some(now), ..Ticket::default() };
         self.breaker.on_send(&mut ticket, now);
         self.lanes.get(key).on_send(&mut ticket, cost, now);
+        self.fleet_on_send(key, cost);
         Ok(ticket)
     }
 
@@ -290,6 +294,13 @@ impl State {
             (self.last_progress, lane.stalled_since) = (now, now);
         }
         lane.on_reply(report, now, &mut self.rng);
+        self.fleet_on_reply(report);
+        self.refile_held(key);
+    }
+
+    /// Files a lane anew, and wakes any waiter that cannot afford a new hold on it.
+    pub fn refile_held(&mut self, key: u64) {
+        let (Some(lane), now) = (self.lanes.find(key), self.now) else { return };
         if lane.held_until(now).is_some_and(|until| until > lane.first_give_up) {
             lane.first_give_up = Moment::NEVER;
             self.queue.wake_lane(lane);

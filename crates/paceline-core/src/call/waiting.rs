@@ -103,6 +103,7 @@ impl Progress {
         if !state.lanes.make_room(key, settings.max_keys as usize, state.now) {
             return Err(Reason::TooManyKeys.into());
         }
+        state.fleet_on_call(key);
         let fits = state.cost_ceiling.is_none_or(|ceiling| cost as f64 <= ceiling.size)
             && state.lanes.get(key).pacing.can_ever_afford(cost);
         if self.options.cost_is_declared && !fits { Err(Reason::TooLarge.into()) } else { Ok(()) }

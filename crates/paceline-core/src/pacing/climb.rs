@@ -8,7 +8,7 @@ const OVERDUE_STAGES: f64 = 1.1;
 const MOST_GROWTH: i32 = 30;
 
 #[derive(Clone, Copy, Debug, Default)]
-pub(super) struct Climb {
+pub(crate) struct Climb {
     /// The best guess at the allowed rate, per second.
     pub estimate: f64,
     /// How far off that may be, as a share of it.

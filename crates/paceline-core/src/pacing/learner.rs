@@ -4,6 +4,8 @@
 //! is its rate. Sends between two refusals are a *run*, and refusals with nothing accepted
 //! between them are a *drought*. The constants were fitted in the simulator.
 
+mod steering;
+
 use fastrand::Rng;
 
 use super::climb::Climb;

@@ -41,6 +41,11 @@ struct Cap {
 }
 
 impl Slots {
+    /// No cap, and as slow to see one as after two wrong guesses.
+    pub fn doubtful() -> Self {
+        Self { refuted: 2, ..Self::default() }
+    }
+
     pub fn limit(&self) -> Option<u64> {
         self.cap.as_ref().map(|cap| cap.proven + cap.on_trial)
     }

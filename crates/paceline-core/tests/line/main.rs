@@ -1,8 +1,10 @@
 //! The line's rules, checked in virtual time.
 
 mod breaker;
+mod fleet;
 mod giving_up;
 mod harness;
+mod ledger;
 mod pacing;
 mod properties;
 mod queue;

@@ -1,0 +1,217 @@
+//! Lines that share one ledger.
+
+use std::task::Waker;
+
+use paceline_core::fleet::{Ledger, MOST_CLAIMS, Member, SYNC_EVERY};
+
+use crate::harness::*;
+
+const STEP: Duration = ms(50);
+
+struct Fleet {
+    sims: Vec<Sim>,
+    members: Vec<Member>,
+    ledger: Option<Ledger>,
+    settings: &'static [(&'static str, &'static str)],
+    now: Duration,
+    most_claims: usize,
+}
+
+impl Fleet {
+    fn new(count: usize, settings: &'static [(&str, &str)]) -> Self {
+        let (sims, members, ledger) = (Vec::new(), Vec::new(), Some(Ledger::default()));
+        let mut fleet = Self { sims, members, ledger, settings, now: secs(0), most_claims: 0 };
+        (0..count).for_each(|_| fleet.add());
+        fleet.run_for(secs(1));
+        fleet
+    }
+
+    fn add(&mut self) {
+        let id = self.sims.len() as u64;
+        let mut sim = Sim::seeded(id, self.settings, always(Success));
+        // No two members' clocks agree.
+        sim.run_for(secs(1_000 * id));
+        let news = Waker::noop().clone();
+        self.members.push(Member::join(&sim.shared.line, "api", id, news, &sim.moment()));
+        self.sims.push(sim);
+    }
+
+    fn run_for(&mut self, span: Duration) {
+        let end = self.now + span;
+        while self.now < end {
+            self.now += STEP;
+            let now_ms = self.now.as_millis() as u64;
+            for (index, (sim, member)) in self.sims.iter_mut().zip(&mut self.members).enumerate() {
+                sim.run_for(STEP);
+                let steps = (SYNC_EVERY.as_millis() / STEP.as_millis()) as u64;
+                if !(now_ms / STEP.as_millis() as u64 + index as u64).is_multiple_of(steps) {
+                    continue;
+                }
+                let (line, now) = (&sim.shared.line, sim.moment());
+                let request = member.request(line, &now);
+                self.most_claims = self.most_claims.max(request.claims.len());
+                match &mut self.ledger {
+                    Some(ledger) => member.apply(line, &ledger.sync(&request, now_ms), &now),
+                    None => member.lose_contact(line, &now),
+                }
+                sim.run_for(Duration::ZERO);
+            }
+        }
+    }
+
+    /// Each member's sends in the next `span`.
+    fn sends_in(&mut self, span: Duration) -> Vec<usize> {
+        let before: Vec<_> = self.sims.iter().map(|sim| sim.sends.len()).collect();
+        self.run_for(span);
+        self.sims.iter().zip(before).map(|(sim, before)| sim.sends.len() - before).collect()
+    }
+
+    fn keep_busy(&mut self) {
+        self.sims.iter_mut().for_each(|sim| sim.job(30, 100_000));
+        self.run_for(secs(2));
+    }
+}
+
+#[track_caller]
+fn assert_near(sends: &[usize], expected: &[usize]) {
+    let is_near = |(&got, &wanted): (&usize, &usize)| got.abs_diff(wanted) <= 1 + wanted / 20;
+    assert!(sends.iter().zip(expected).all(is_near), "{sends:?}, not {expected:?}");
+}
+
+const RATE: &[(&str, &str)] = &[BULK, ("rate", "60/s")];
+
+#[test]
+fn a_light_member_gets_what_it_needs_and_the_rest_is_split() {
+    let mut fleet = Fleet::new(4, RATE);
+    fleet.sims[0].serve(|_| (ms(500), Success.into()));
+    fleet.sims[0].job(1, 1_000);
+    fleet.sims[1..3].iter_mut().for_each(|sim| sim.job(30, 10_000));
+    fleet.run_for(secs(3));
+    assert_near(&fleet.sends_in(secs(10)), &[20, 285, 285, 0]);
+
+    fleet.sims[3].start(1);
+    assert_eq!(fleet.sims[3].sends.len(), 1, "an idle member's first call goes at once");
+}
+
+#[test]
+fn a_cost_ceiling_is_shared_and_still_admits_a_call_larger_than_a_share() {
+    let mut fleet = Fleet::new(4, &[BULK, ("cost_rate", "1000/s")]);
+    let dear = options(|it| (it.cost, it.cost_is_declared) = (500, true));
+    for sim in &mut fleet.sims {
+        (0..50).for_each(|_| _ = sim.start_with(dear));
+    }
+    fleet.run_for(secs(2));
+    assert_near(&fleet.sends_in(secs(40)), &[20; 4]);
+}
+
+#[test]
+fn a_dead_members_share_is_in_use_again_within_five_seconds() {
+    let mut fleet = Fleet::new(3, RATE);
+    fleet.keep_busy();
+    fleet.members.pop();
+    fleet.run_for(secs(4));
+    assert_near(&fleet.sends_in(secs(1)), &[30, 30, 0]);
+}
+
+#[test]
+fn shares_stand_while_the_ledger_is_away_and_when_it_returns_empty() {
+    let mut fleet = Fleet::new(3, RATE);
+    fleet.keep_busy();
+    fleet.ledger = None;
+    assert_near(&fleet.sends_in(secs(10)), &[200; 3]);
+    fleet.ledger = Some(Ledger::default());
+    assert_near(&fleet.sends_in(secs(2)), &[40; 3]);
+}
+
+#[test]
+fn a_new_member_does_not_take_the_whole_rate_before_it_has_synced() {
+    let mut fleet = Fleet::new(0, RATE);
+    fleet.ledger = None;
+    fleet.add();
+    fleet.keep_busy();
+    assert_near(&fleet.sends_in(secs(4)), &[30]);
+}
+
+#[test]
+fn a_rate_set_by_hand_is_shared_too() {
+    let mut fleet = Fleet::new(2, RATE);
+    for sim in &fleet.sims {
+        sim.shared.line.set_rate(Some(Rate::per_second(10)), &sim.moment()).unwrap();
+    }
+    fleet.keep_busy();
+    assert_near(&fleet.sends_in(secs(10)), &[50, 50]);
+}
+
+fn told_to_wait(count: usize, span: Duration) -> Fleet {
+    let mut fleet = Fleet::new(count, &[BULK]);
+    fleet.keep_busy();
+    let refused = fleet.sims[0].sends.len();
+    fleet.sims[0].serve(move |sent| match sent.index == refused {
+        true => (ms(0), wait(RateLimited, span)),
+        false => reply(Success),
+    });
+    fleet.run_for(ms(600));
+    fleet
+}
+
+#[test]
+fn a_wait_on_one_member_holds_all_and_they_resume_apart() {
+    let mut fleet = told_to_wait(5, secs(10));
+    assert_eq!(fleet.sends_in(secs(9)), [0; 5]);
+    let resumed = fleet.sends_in(ms(600));
+    for (sim, resumed) in fleet.sims.iter().zip(resumed) {
+        let times = &sim.times()[sim.sends.len() - resumed..];
+        assert!(times[9] - times[0] > ms(20), "{times:?}");
+    }
+}
+
+#[test]
+fn a_newcomer_obeys_a_wait_that_the_ledger_had_lost_but_only_for_that_key() {
+    let mut fleet = told_to_wait(2, secs(30));
+    fleet.ledger = Some(Ledger::default());
+    fleet.run_for(secs(1));
+    fleet.add();
+    fleet.run_for(SYNC_EVERY);
+    fleet.sims[2].start(1);
+    let other = fleet.sims[2].start_with(options(|it| it.key = 7));
+    fleet.run_for(secs(25));
+    assert_eq!(fleet.sims[2].order(), [other]);
+    fleet.run_for(secs(5));
+    assert_eq!(fleet.sims[2].order(), [other, 0]);
+}
+
+#[test]
+fn waits_on_many_keys_all_arrive_in_bounded_syncs() {
+    let mut fleet = Fleet::new(2, &[BULK]);
+    fleet.sims[0].serve(always(wait(RateLimited, secs(60))));
+    let start_all =
+        |sim: &mut Sim| (0..200).for_each(|key| _ = sim.start_with(options(|it| it.key = key)));
+    start_all(&mut fleet.sims[0]);
+    fleet.run_for(secs(3));
+    start_all(&mut fleet.sims[1]);
+    assert_eq!(fleet.sends_in(secs(30)), [0, 0]);
+    assert_eq!((fleet.sims[1].sends.len(), fleet.most_claims), (0, MOST_CLAIMS));
+}
+
+#[test]
+fn a_member_with_nothing_to_share_claims_nothing_and_takes_no_lock() {
+    let mut fleet = Fleet::new(2, &[]);
+    fleet.sims[0].job(4, 100);
+    fleet.run_for(secs(10));
+    assert_eq!(fleet.most_claims, 0);
+    assert!(fleet.sims[0].is_lock_free());
+}
+
+#[test]
+fn a_shared_pace_lapses_when_the_fleet_is_idle() {
+    let mut fleet = Fleet::new(2, &[BULK]);
+    fleet.sims[0].serve(first(3, RateLimited));
+    fleet.sims.iter_mut().for_each(|sim| sim.job(4, 50));
+    fleet.run_for(secs(60));
+    assert!(fleet.sims.iter().all(|sim| sim.snapshot().rate.is_some()));
+    fleet.run_for(secs(310));
+    for sim in &mut fleet.sims {
+        sim.call(CallOptions::default());
+        assert!(sim.is_lock_free());
+    }
+}
