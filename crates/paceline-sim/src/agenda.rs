@@ -26,6 +26,14 @@ pub(crate) enum Event {
     Neighbour,
     /// The quota changes, as in this entry of the scenario.
     Change(usize),
+    /// This client's callers begin.
+    Start(usize),
+    /// The first client dies.
+    Kill,
+    /// A client's sync is due.
+    Sync(usize),
+    /// A client's sync reaches the ledger, or comes back.
+    SyncTrip(usize),
 }
 
 #[derive(Debug, Default)]
@@ -33,6 +41,8 @@ pub(crate) struct Agenda {
     /// The bits of times that are not negative sort as the times do. Ties go in order of booking.
     events: BinaryHeap<Reverse<(u64, u64, Event)>>,
     booked: u64,
+    /// Clients whose lines have news for the fleet.
+    news: Arc<Mutex<Vec<usize>>>,
     woken: Arc<Mutex<Vec<usize>>>,
 }
 
@@ -59,6 +69,14 @@ impl Agenda {
 
     pub fn waker(&self, caller: usize) -> Waker {
         Arc::new(CallerWaker { caller, woken: self.woken.clone() }).into()
+    }
+
+    pub fn news_waker(&self, client: usize) -> Waker {
+        Arc::new(CallerWaker { caller: client, woken: self.news.clone() }).into()
+    }
+
+    pub fn next_with_news(&self) -> Option<usize> {
+        self.news.lock().expect("one thread").pop()
     }
 
     /// Swaps the woken callers into `callers`, which must be empty. False if there are none.

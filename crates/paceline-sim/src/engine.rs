@@ -1,5 +1,7 @@
 //! Runs one job under one strategy.
 
+mod clients;
+
 use std::cell::{Cell, RefCell};
 use std::collections::HashMap;
 use std::task::Waker;
@@ -9,6 +11,7 @@ use paceline_core::turns::{Decision, Held};
 use paceline_core::{BreakerState, Class, Line, Moment, SettingError, Verdict};
 
 use crate::agenda::{Agenda, Event};
+use crate::fleet::Fleet;
 use crate::gateway::Gateway;
 use crate::record::{Ending, Record, Request};
 use crate::rivals::{Rival, RivalCall};
@@ -54,8 +57,11 @@ pub(crate) fn simulate_until(
             Ok(SimLine { core, now: Cell::new(Moment::ZERO) })
         });
         let lines = lines.collect::<Result<Vec<_>, _>>()?;
-        Ok(Engine::new(scenario, seed, rng, gateway, |client: usize| lines[client].call())
-            .run(until))
+        let mut engine =
+            Engine::new(scenario, seed, rng, gateway, |client: usize| lines[client].call());
+        let sharing = scenario.job.sharing.as_ref();
+        engine.fleet = sharing.map(|sharing| Fleet::new(sharing, &lines, &engine.agenda, seed));
+        Ok(engine.run(until))
     } else {
         // A job starts anywhere within a second of the clock that its clients share.
         let clock = Rng::with_seed(seed.rotate_left(16)).f64();
@@ -100,6 +106,7 @@ struct Engine<'a, A, F> {
     scenario: &'a Scenario,
     server: Server<'a>,
     gateway: Option<Gateway>,
+    fleet: Option<Fleet<'a>>,
     /// The flights that the gateway holds.
     held: HashMap<usize, Held>,
     new_call: F,
@@ -116,6 +123,8 @@ struct Engine<'a, A, F> {
     started: u32,
     /// Callers start no call beyond this many.
     released: u32,
+    /// How many more calls each client may begin.
+    allowances: Vec<u32>,
     record: Record,
 }
 
@@ -133,6 +142,8 @@ impl<'a, A: Attempts, F: Fn(usize) -> A> Engine<'a, A, F> {
             scenario,
             server: Server::new(&scenario.api, seed),
             gateway,
+            fleet: None,
+            allowances: job.allowances(),
             held: HashMap::new(),
             new_call,
             agenda: Agenda::default(),
@@ -163,7 +174,11 @@ impl<'a, A: Attempts, F: Fn(usize) -> A> Engine<'a, A, F> {
         if api.neighbour > 0.0 {
             self.agenda.book(0.0, Event::Neighbour);
         }
+        if let Some(at) = job.kill_at {
+            self.agenda.book(at, Event::Kill);
+        }
         match job.load {
+            Load::Callers(_) if job.stagger > 0.0 => self.stagger_clients(),
             Load::Callers(_) => self.start_callers(),
             Load::Arrivals(_) => self.agenda.book(0.0, Event::NewCall),
         }
@@ -173,6 +188,10 @@ impl<'a, A: Attempts, F: Fn(usize) -> A> Engine<'a, A, F> {
         {
             if self.agenda.take_woken(&mut woken) {
                 woken.drain(..).for_each(|caller| self.advance(caller));
+            } else if let Some(fleet) = &mut self.fleet
+                && let Some(client) = self.agenda.next_with_news()
+            {
+                fleet.on_news(client, self.now, &mut self.agenda);
             } else if let Some((now, event)) = self.agenda.next().filter(|next| next.0 <= until) {
                 self.now = now;
                 self.handle(event);
@@ -180,7 +199,7 @@ impl<'a, A: Attempts, F: Fn(usize) -> A> Engine<'a, A, F> {
                 break;
             }
         }
-        self.record
+        Record { ledger: self.fleet.map(|fleet| fleet.work), ..self.record }
     }
 
     fn handle(&mut self, event: Event) {
@@ -219,6 +238,14 @@ impl<'a, A: Attempts, F: Fn(usize) -> A> Engine<'a, A, F> {
                 self.book_at_random(api.neighbour, Event::Neighbour);
             }
             Event::Change(index) => self.server.limiter.scale(api.changes[index].factor, now),
+            Event::Start(client) => self.start_client(client),
+            Event::Kill => self.kill_first_client(),
+            Event::Sync(client) => {
+                self.fleet.iter_mut().for_each(|it| it.start(client, now, &mut self.agenda))
+            }
+            Event::SyncTrip(client) => {
+                self.fleet.iter_mut().for_each(|it| it.end_trip(client, now, &mut self.agenda))
+            }
         }
     }
 
@@ -226,16 +253,9 @@ impl<'a, A: Attempts, F: Fn(usize) -> A> Engine<'a, A, F> {
         self.agenda.book(self.now - (1.0 - self.arrivals.f64()).ln() / rate, event);
     }
 
-    fn start_callers(&mut self) {
-        let job = &self.scenario.job;
-        let Load::Callers(each) = job.load else { return };
-        let count = each.saturating_mul(job.clients).min(self.released - self.started);
-        for index in 0..count {
-            self.start_call((index % job.clients) as usize);
-        }
-    }
-
     fn start_call(&mut self, client: usize) {
+        let Some(left) = self.allowances[client].checked_sub(1) else { return };
+        self.allowances[client] = left;
         let index = self.free_callers.pop().unwrap_or_else(|| {
             let (waker, timer) = (self.agenda.waker(self.callers.len()), f64::INFINITY);
             let caller = Caller {

@@ -4,6 +4,7 @@ mod agenda;
 mod engine;
 pub mod failures;
 mod file;
+mod fleet;
 mod gateway;
 mod ideal;
 mod limiter;
@@ -22,8 +23,10 @@ pub use file::{FileError, LONGEST_FILE, suggest};
 pub use ideal::ideal_seconds;
 pub use named::Named;
 pub use quotas::Family;
-pub use record::{Ending, Record, Request};
+pub use record::{Ending, LedgerWork, Record, Request};
 pub use report::{Report, Row};
-pub use scenario::{Api, Change, Hints, Job, Limit, Load, Period, Requests, Scenario};
+pub use scenario::{
+    Api, Change, Hints, Job, Limit, Load, Period, Requests, Scenario, Sharing, Split,
+};
 pub use strategy::Strategy;
 pub use suite::{Score, Target, Trial};

@@ -22,6 +22,15 @@ pub struct Ending {
     pub succeeded: bool,
 }
 
+/// What a fleet asked of its ledger.
+#[derive(Clone, Copy, Debug, Default, serde::Serialize)]
+pub struct LedgerWork {
+    /// Syncs answered.
+    pub syncs: u64,
+    /// Claims, lapsed leases and list entries handled in them.
+    pub steps: u64,
+}
+
 /// Everything that happened in one run. Times are in seconds from its start.
 #[derive(Clone, Debug, Default)]
 pub struct Record {
@@ -39,6 +48,8 @@ pub struct Record {
     pub breaker_opened: Option<f64>,
     /// Whether a failure ever found a line with a learned pace or limit, or with calls queued.
     pub was_limited: bool,
+    /// Present if the lines were a fleet.
+    pub ledger: Option<LedgerWork>,
 }
 
 impl Record {

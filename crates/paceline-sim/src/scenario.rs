@@ -178,23 +178,81 @@ pub enum Load {
     Arrivals(f64),
 }
 
+/// How a job's calls are divided between its clients.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Split {
+    /// Callers draw from one pool.
+    Pooled,
+    /// Each client has as many as the others.
+    Even,
+    /// Each client has half of what those before it left.
+    Halving,
+}
+
+/// The ledger through which paceline's lines share the quota.
+#[derive(Clone, Debug)]
+pub struct Sharing {
+    /// The mean time that a sync takes.
+    pub round_trip: f64,
+    /// When the ledger is away. It comes back empty.
+    pub outage: Option<Period>,
+}
+
+impl Default for Sharing {
+    fn default() -> Self {
+        Self { round_trip: 0.005, outage: None }
+    }
+}
+
 /// The simulated work.
 #[derive(Clone, Debug)]
 pub struct Job {
-    /// Calls in all, drawn from one pool.
+    /// Calls in all.
     pub calls: u32,
-    /// Uncoordinated clients, each with its own line or rival state.
+    /// Clients, each with its own line or rival state.
     pub clients: u32,
     /// Where calls come from.
     pub load: Load,
     /// How long callers rest once the first half of the calls is done.
     pub idle: Option<f64>,
+    /// Whose calls they are.
+    pub split: Split,
+    /// Clients after the first begin at random within this long.
+    pub stagger: f64,
+    /// When the first client dies. The others take over its calls.
+    pub kill_at: Option<f64>,
+    /// Makes paceline's lines a fleet. Without it they are uncoordinated, as rivals always are.
+    pub sharing: Option<Sharing>,
 }
 
 impl Job {
     /// `calls` made by `callers` on one client.
     pub fn new(calls: u32, callers: u32) -> Self {
-        Self { calls, clients: 1, load: Load::Callers(callers), idle: None }
+        Self {
+            calls,
+            clients: 1,
+            load: Load::Callers(callers),
+            idle: None,
+            split: Split::Pooled,
+            stagger: 0.0,
+            kill_at: None,
+            sharing: None,
+        }
+    }
+
+    /// The most calls that each client may begin.
+    pub(crate) fn allowances(&self) -> Vec<u32> {
+        let mut left = self.calls;
+        let take = |clients_left: u32| {
+            let own = match self.split {
+                Split::Pooled => return u32::MAX,
+                Split::Even => left / clients_left,
+                Split::Halving => left.div_ceil(clients_left.min(2)),
+            };
+            left -= own;
+            own
+        };
+        (1..=self.clients).rev().map(take).collect()
     }
 
     pub(crate) fn calls_before_idle(&self) -> u32 {

@@ -2,21 +2,25 @@
 
 mod section;
 
+use paceline_core::fleet::SYNC_EVERY;
 use paceline_core::{Rate, Settings};
 use serde::Deserialize;
 use toml::Value;
 
 pub use self::section::{FileError, suggest};
 use self::section::{Section, Table, plain, seconds};
-use crate::{Api, Change, Hints, Job, Limit, Load, Period, Requests, Scenario, ideal_seconds};
+use crate::{
+    Api, Change, Hints, Job, Limit, Load, Period, Requests, Scenario, Sharing, Split, ideal_seconds,
+};
 
 /// The longest scenario file, in bytes: far more than every key with a comment.
 pub const LONGEST_FILE: usize = 64 * 1024;
 /// Every request is recorded, so these bound a run's memory and time.
 const MOST_CALLS: u32 = 100_000;
 const MOST_CALLERS: u32 = 10_000;
-const MOST_CLIENTS: u32 = 1_000;
+const MOST_CLIENTS: u32 = 10_000;
 const MOST_NEIGHBOUR_REQUESTS: f64 = 1e6;
+const MOST_SYNCS: f64 = 5e6;
 const MOST_RETRIES: f64 = 5e6;
 /// About as many requests for each call as the engine allows a run.
 const RETRIES_PER_CALL: f64 = 200.0;
@@ -30,7 +34,8 @@ const DEFAULT_CALLERS: u32 = 64;
 const API_KEYS: &str = "limit rate burst concurrency hints latency latency_spread round_trip \
     charges_refusals changes neighbour outage outage_at stall stall_at workers failing_attempts \
     failing_calls turns";
-const FLEET_KEYS: &str = "calls clients callers arrivals idle rivals_give_up";
+const FLEET_KEYS: &str = "calls clients callers arrivals idle rivals_give_up split stagger \
+    kill_at shared sync_round_trip redis_outage redis_outage_at";
 
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -170,7 +175,7 @@ fn read_job(fleet: &Section) -> Result<Job, FileError> {
     let calls = fleet.count("calls", MOST_CALLS)?.unwrap_or(DEFAULT_CALLS);
     let clients = fleet.count("clients", MOST_CLIENTS.min(calls))?.unwrap_or(1);
     let load = if let Some(rate) = fleet.rate("arrivals")? {
-        for key in ["callers", "idle"] {
+        for key in ["callers", "idle", "split", "stagger", "kill_at"] {
             fleet.require(key, false, "does not go with `arrivals`; remove one of them")?;
         }
         Load::Arrivals(rate.as_per_second())
@@ -178,7 +183,37 @@ fn read_job(fleet: &Section) -> Result<Job, FileError> {
         let most = MOST_CALLERS / clients;
         Load::Callers(fleet.count("callers", most)?.unwrap_or(DEFAULT_CALLERS.min(most)))
     };
-    Ok(Job { calls, clients, load, idle: fleet.seconds("idle")? })
+    for (key, other) in
+        [("split", "idle"), ("split", "kill_at"), ("kill_at", "idle"), ("stagger", "idle")]
+    {
+        fleet.require(
+            key,
+            !fleet.has(other),
+            &format!("does not go with `{other}`; remove one of them"),
+        )?;
+    }
+    fleet.require("kill_at", clients > 1, "would leave no client; add `clients`")?;
+    let splits = [("pooled", Split::Pooled), ("even", Split::Even), ("halving", Split::Halving)];
+    Ok(Job {
+        calls,
+        clients,
+        load,
+        idle: fleet.seconds("idle")?,
+        split: fleet.choice("split", &splits)?.unwrap_or(Split::Pooled),
+        stagger: fleet.seconds("stagger")?.unwrap_or(0.0),
+        kill_at: fleet.seconds("kill_at")?,
+        sharing: read_sharing(fleet)?,
+    })
+}
+
+fn read_sharing(fleet: &Section) -> Result<Option<Sharing>, FileError> {
+    let is_shared = fleet.flag("shared")?.unwrap_or(false);
+    for key in ["sync_round_trip", "redis_outage"] {
+        fleet.require(key, is_shared, "needs a fleet; add shared = true")?;
+    }
+    let round_trip = fleet.seconds("sync_round_trip")?.unwrap_or(Sharing::default().round_trip);
+    let outage = read_period(fleet, "redis_outage", "redis_outage_at")?;
+    Ok(is_shared.then_some(Sharing { round_trip, outage }))
 }
 
 fn read_policy(policy: &Section, settings: &mut Settings) -> Result<(), FileError> {
@@ -218,7 +253,8 @@ fn check_it_can_finish(
 
     let calls = f64::from(job.calls);
     let at_ceiling = settings.rate.map_or(0.0, |rate| calls / rate.as_per_second());
-    let at_ceiling = at_ceiling / f64::from(job.clients);
+    let ceilings = if job.sharing.is_some() { 1 } else { job.clients };
+    let at_ceiling = at_ceiling / f64::from(ceilings);
     let too_long = "the job would take over a day; make fewer calls, or allow a faster pace";
     policy.require("rate", at_ceiling <= LONGEST_JOB_SECONDS, too_long)?;
     let ideal = ideal_seconds(scenario, 0);
@@ -233,6 +269,13 @@ fn check_it_can_finish(
         let problem = "would make millions of retries; use fewer callers or calls";
         fleet.require(key, retries <= MOST_RETRIES, problem)?;
     }
+    let syncs = f64::from(job.clients) * ideal.max(at_ceiling) / SYNC_EVERY.as_secs_f64();
+    let is_modest = job.sharing.is_none() || syncs <= MOST_SYNCS;
+    fleet.require(
+        "shared",
+        is_modest,
+        "would make millions of syncs; use fewer clients or calls",
+    )?;
     let is_bounded = server.neighbour * ideal.max(at_ceiling) <= MOST_NEIGHBOUR_REQUESTS;
     api.require("neighbour", is_bounded, "would send over a million requests; shorten the job")
 }

@@ -6,7 +6,7 @@ mod page;
 use paceline_core::{Class, SettingError};
 use serde::Serialize;
 
-use crate::{Api, Limit, Record, Scenario, Strategy, ideal_seconds, simulate};
+use crate::{Api, LedgerWork, Limit, Record, Scenario, Strategy, ideal_seconds, simulate};
 
 /// A chart has at most this many steps: enough for a sawtooth, few enough to average out noise.
 const MOST_STEPS: f64 = 150.0;
@@ -59,6 +59,9 @@ pub struct Row {
     pub p99_seconds: Option<f64>,
     /// Jain's index of the clients' shares.
     pub fairness: f64,
+    /// What a fleet asked of its ledger.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub ledger: Option<LedgerWork>,
     #[serde(skip)]
     load: Vec<Step>,
 }
@@ -115,7 +118,15 @@ impl Report {
 
     /// The job in a few words.
     pub fn summary(&self) -> String {
-        format!("{} calls, ideally in {}, seed {}", self.calls, time(self.ideal_seconds), self.seed)
+        let ledger =
+            self.rows.iter().find_map(|row| row.ledger).map(|LedgerWork { syncs, steps }| {
+                format!(
+                    "; {syncs} syncs of {:.1} ledger steps each",
+                    steps as f64 / syncs.max(1) as f64
+                )
+            });
+        let (ideal, ledger) = (time(self.ideal_seconds), ledger.unwrap_or_default());
+        format!("{} calls, ideally in {ideal}, seed {}{ledger}", self.calls, self.seed)
     }
 
     /// The table's cells, headings first.
@@ -160,6 +171,7 @@ impl Row {
             p50_seconds: percentile(50),
             p99_seconds: percentile(99),
             fairness: record.fairness(),
+            ledger: record.ledger,
             load,
         }
     }

@@ -1,0 +1,117 @@
+//! The fleet's targets, on seeds that its constants were not fitted on.
+
+use std::ops::Range;
+
+use fastrand::Rng;
+
+use crate::*;
+
+const SEEDS: Range<u64> = 7_000..7_030;
+
+/// Eight members on a hidden bucket of 50 a second.
+fn eight_members(seed: u64) -> Scenario {
+    let mut rng = Rng::with_seed(seed);
+    let api = Api {
+        limit: Limit::TokenBucket { rate: 50.0, burst: rng.u32(10..=50).into() },
+        latency: 0.05 + 0.15 * rng.f64(),
+        latency_spread: 0.2,
+        round_trip: 0.002 + 0.02 * rng.f64(),
+        ..Api::default()
+    };
+    let job = Job {
+        clients: 8,
+        stagger: 0.5 * rng.f64().powi(2),
+        sharing: Some(Sharing { round_trip: 0.001 + 0.02 * rng.f64(), outage: None }),
+        ..Job::new(rng.u32(1_000..=1_500), rng.u32(4..=16))
+    };
+    Scenario::bulk(api, job)
+}
+
+/// Each seed's waste and record. No call may be lost.
+fn play(change: impl Fn(&mut Scenario)) -> impl Iterator<Item = (f64, Record)> {
+    SEEDS.map(move |seed| {
+        let mut scenario = eight_members(seed);
+        change(&mut scenario);
+        let record = simulate(&scenario, Strategy::Paceline, seed).unwrap();
+        assert_eq!(record.lost(), 0, "seed {seed}");
+        (record.waste(ideal_seconds(&scenario, seed)), record)
+    })
+}
+
+#[track_caller]
+fn assert_waste_at_most(most: f64, change: impl Fn(&mut Scenario)) {
+    let wastes: Vec<f64> = play(change).map(|(waste, _)| waste).collect();
+    assert!(wastes.iter().all(|&waste| waste <= most), "{wastes:.3?}");
+}
+
+fn lose_redis(scenario: &mut Scenario, lasts: f64) {
+    scenario.job.sharing.as_mut().unwrap().outage = Some(Period { at: 8.0, lasts });
+}
+
+#[test]
+fn eight_members_waste_little_however_the_job_is_split() {
+    assert_waste_at_most(0.08, |_| {});
+    assert_waste_at_most(0.08, |it| it.job.split = Split::Even);
+    assert_waste_at_most(0.08, |it| {
+        (it.job.split, it.job.load) = (Split::Halving, Load::Callers(16))
+    });
+}
+
+#[test]
+fn saturated_members_get_equal_shares() {
+    assert!(play(|_| {}).all(|(_, record)| record.fairness() >= 0.95));
+}
+
+#[test]
+fn a_job_goes_on_when_redis_is_lost() {
+    assert_waste_at_most(0.3, |it| {
+        it.job.split = Split::Even;
+        lose_redis(it, 3_600.0);
+    });
+}
+
+#[test]
+fn the_fleet_recovers_when_redis_returns_empty() {
+    assert_waste_at_most(0.1, |it| lose_redis(it, 3.0));
+}
+
+#[test]
+fn a_killed_members_share_is_in_use_within_five_seconds() {
+    let runs = play(|it| {
+        (it.job.clients, it.job.load, it.job.kill_at) = (2, Load::Callers(16), Some(5.0))
+    });
+    let goodputs: Vec<f64> = runs.map(|(_, record)| record.goodput(9.0, 12.0)).collect();
+    assert!(goodputs.iter().all(|&goodput| goodput > 40.0), "{goodputs:.1?}");
+}
+
+#[test]
+fn sharing_is_not_clearly_worse_than_going_alone() {
+    let changes =
+        [vec![], vec![Change { at: 8.0, factor: 0.4 }], vec![Change { at: 8.0, factor: 2.0 }]];
+    for (name, hints) in Hints::NAMED {
+        for changes in &changes {
+            let mean = |is_shared: bool| {
+                let runs = play(|it| {
+                    (it.api.hints, it.api.changes, it.job.split) =
+                        (hints, changes.clone(), Split::Even);
+                    it.job.sharing.take_if(|_| !is_shared);
+                });
+                runs.map(|(waste, _)| waste).sum::<f64>() / SEEDS.count() as f64
+            };
+            let (shared, alone) = (mean(true), mean(false));
+            assert!(shared <= alone + 0.05, "{name}, {changes:?}: {shared:.3} against {alone:.3}");
+        }
+    }
+}
+
+#[test]
+fn a_sync_costs_the_ledger_no_more_in_a_fleet_of_ten_thousand() {
+    for name in ["fleet", "fleet-10000"] {
+        let scenario = Scenario::from_toml(Named::find(name).unwrap().toml).unwrap();
+        let record = simulate(&scenario, Strategy::Paceline, SEEDS.start).unwrap();
+        let LedgerWork { syncs, steps } = record.ledger.unwrap();
+        let syncs_a_second = syncs as f64 / f64::from(scenario.job.clients) / record.seconds();
+        assert!(steps < 2 * syncs && syncs_a_second < 7.0, "{name}: {steps}, {syncs_a_second}");
+        assert_eq!(record.lost(), 0);
+    }
+}
