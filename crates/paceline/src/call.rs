@@ -1,6 +1,6 @@
 //! Calling through a line, with the options of one call.
 
-use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher, Hash};
+use std::hash::Hash;
 use std::ops::ControlFlow;
 use std::time::Duration;
 
@@ -154,7 +154,7 @@ impl<'a, J> CallBuilder<'a, J> {
     /// keys share the line's ceilings, breaker and budget.
     #[inline]
     pub fn key(mut self, key: impl Hash) -> Self {
-        self.options.key = BuildHasherDefault::<DefaultHasher>::default().hash_one(key);
+        self.options.key = crate::key::hash(key);
         self
     }
 

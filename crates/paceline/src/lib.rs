@@ -31,6 +31,7 @@ pub mod fleet;
 pub mod http;
 mod judge;
 mod judged;
+mod key;
 mod line;
 mod lines;
 #[cfg(feature = "metrics")]

@@ -60,3 +60,8 @@ fn pool_ids_keep_names_apart() {
     assert_ne!(pool_id("ab", "c", 0), pool_id("a", "bc", 0));
     assert_ne!(pool_id("a", "b", 0), pool_id("a", "b", 1));
 }
+
+#[test]
+fn pool_ids_are_those_of_every_other_build() {
+    assert_eq!(pool_id("https://api.test", "rate", 7), 0x1c84_bdae_5b95_169f);
+}

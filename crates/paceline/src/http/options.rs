@@ -112,6 +112,17 @@ mod tests {
     use super::*;
 
     #[test]
+    fn a_lane_has_the_same_key_in_every_build() {
+        let (authority, query) = (Some("api.test"), Some("key=one"));
+        let method = &http::Method::GET;
+        let target = Target { method, is_secure: true, authority, path: "/a", query };
+        assert_eq!(
+            lane_key(&target, &HeaderMap::new(), Provider::default()),
+            0xec6a_7d9f_bcc4_468b
+        );
+    }
+
+    #[test]
     fn priority_header_is_read_and_junk_is_ignored() {
         let cases = [
             ("u=0", Some(0)),

@@ -70,3 +70,13 @@ pub(super) fn attempt(headers: &HeaderMap) -> Attempt {
 fn chain<'a>(seed: u64, parts: impl Iterator<Item = &'a [u8]>) -> u64 {
     parts.fold(seed, |hash, part| xxh3_64_with_seed(part, hash))
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_client_has_the_same_id_in_every_build() {
+        assert_eq!(in_fleet(&Client::Address([127, 0, 0, 1].into())), 0x2620_7e80_8c8e_575d);
+    }
+}
