@@ -32,6 +32,8 @@ struct Hold {
     next_probe: Moment,
     /// The latest probe, whose success lifts the hold.
     probe: Option<u64>,
+    /// How far a fleet is held. Only a reply moves it, since a probe in flight may yet succeed.
+    shared_until: Moment,
     cause: StallCause,
 }
 
@@ -82,7 +84,7 @@ impl Lane {
 
     /// Until when the server's wait should hold the rest of a fleet too.
     pub fn wait_to_share(&self) -> Moment {
-        self.hold.as_ref().map_or(Moment::ZERO, |hold| hold.until.min(hold.next_probe))
+        self.hold.as_ref().map_or(Moment::ZERO, |hold| hold.shared_until)
     }
 
     /// Obeys a wait that another member of the fleet was given.
@@ -91,7 +93,7 @@ impl Lane {
             return;
         }
         let (next_probe, cause) = (now + HOLD_PROBE_EVERY, StallCause::ServerWait);
-        self.hold = Some(Hold { until, next_probe, probe: None, cause });
+        self.hold = Some(Hold { until, next_probe, probe: None, shared_until: until, cause });
         if self.pacing.is_off() {
             self.pacing.take_warning(&self.traffic, now, rng);
         }
@@ -172,13 +174,14 @@ impl Lane {
         {
             return self.turns.push(Reverse(until + TURN_LAG));
         }
+        let next_probe = now + HOLD_PROBE_EVERY;
+        let shared_until = until.min(next_probe);
         let hold = match &mut self.hold {
             Some(hold) if hold.until >= until => hold,
-            slot => {
-                slot.insert(Hold { until, next_probe: now + HOLD_PROBE_EVERY, probe: None, cause })
-            }
+            slot => slot.insert(Hold { until, next_probe, probe: None, shared_until, cause }),
         };
-        hold.next_probe = hold.next_probe.max(until.min(now + HOLD_PROBE_EVERY));
+        hold.next_probe = hold.next_probe.max(shared_until);
+        hold.shared_until = hold.shared_until.max(shared_until);
         pacing.on_hold(traffic, ticket, hold.until, now, rng);
     }
 

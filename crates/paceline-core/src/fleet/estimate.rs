@@ -12,6 +12,8 @@ const PARTS: f64 = 1e3;
 const LEAST_RUN_SECS: f64 = 0.47;
 /// Fewer sends than this may be probes whose refusals are on their way.
 const LEAST_RUN_SENDS: f64 = 3.0;
+/// The most refusals counted ahead of their sends, or a second's worth if that is more.
+const MOST_DEBT_SENDS: f64 = 500.0;
 /// The first measurement starts again while the fleet grows by this factor in a step.
 const JOINING: f64 = 1.1;
 /// A note left for longer was not needed meanwhile, or the ledger was away.
@@ -55,6 +57,8 @@ const MOST_HURRY: f64 = 4.0;
 const BEST_FADES_SECS: f64 = 120.0;
 /// As for one line, refusals that slowing down cannot cure must not stall the fleet.
 const LEAST_RATE: f64 = 0.05;
+/// Beyond any quota. It keeps a rate measured from junk within what a note can hold.
+const MOST_RATE: f64 = 1e9;
 
 pub(super) fn counters(tally: Tally) -> Counters {
     [(tally.sent * PARTS) as u64, (tally.refused * PARTS) as u64, 0]
@@ -122,6 +126,9 @@ impl Estimate {
         for (field, &number) in estimate.fields().into_iter().zip(numbers) {
             *field = Some(f64::from_le_bytes(number)).filter(|it| it.abs() < 1e15)?;
         }
+        // Only `accepted` can be negative: a refusal may be counted without its send.
+        let mut rest = Self { accepted: 0.0, ..estimate };
+        rest.fields().iter().all(|field| **field >= 0.0).then_some(())?;
         (estimate.rate == 0.0 || estimate.rate >= LEAST_RATE).then_some(estimate)
     }
 
@@ -161,6 +168,10 @@ impl Estimate {
     /// The next note, if one is due. A pace that holds nobody back is left to lapse.
     pub fn advanced(&self, grant: &Grant, now_ms: u64) -> Option<Self> {
         let mut next = self.rebased(grant, now_ms);
+        // Totals never fall, so these are not the ones that the note counted.
+        if next.sent < self.sent || next.refused < self.refused {
+            return Some(next);
+        }
         let (secs, refused) = ((next.at - self.at).max(0.0), next.refused - self.refused);
         next.count(secs, next.sent - self.sent - refused, refused > 0.0);
         // A pace that has brought a wait has not earned a rise.
@@ -205,7 +216,8 @@ impl Estimate {
         }
         let is_flowing = self.accepted.min(self.accepted + accepted) >= LEAST_RUN_SENDS;
         self.flowing_secs = if is_flowing { self.flowing_secs + secs - held_secs } else { 0.0 };
-        self.accepted += accepted;
+        // An unbounded debt would bar every cut.
+        self.accepted = (self.accepted + accepted).max(-MOST_DEBT_SENDS.max(self.rate));
         self.held_secs += held_secs;
     }
 
@@ -236,7 +248,8 @@ impl Estimate {
         let change = if self.rate > 0.0 { (measured / self.rate).ln().abs() } else { 0.0 };
         self.trusted_secs =
             (self.trusted_secs + secs - self.held_secs) * (-CHANGE_POWER * change).exp();
-        self.rate = ((measured * secs + self.rate * weight) / (secs + weight)).max(LEAST_RATE);
+        self.rate =
+            ((measured * secs + self.rate * weight) / (secs + weight)).clamp(LEAST_RATE, MOST_RATE);
         self.best_rate *= (-secs / BEST_FADES_SECS).exp();
         if self.accepted > CONVINCING_SENDS {
             self.best_rate = self.best_rate.max(self.rate);

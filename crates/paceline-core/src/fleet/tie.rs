@@ -13,6 +13,9 @@ use crate::queue::Filing;
 
 /// Two waits that end this close together are the same wait, after its trips to the ledger.
 const SAME_WAIT: Duration = Duration::from_millis(20);
+/// This much of a known wait goes with every claim, so that a ledger that has restarted empty
+/// holds newcomers until the next sync brings the rest.
+const BRIDGE_MS: u64 = 1_000;
 /// Use is measured over at least this long, however often news brings a sync.
 const LEAST_USE_SECS: f64 = 0.2;
 /// A note that vanishes younger than this was lost by the ledger. An older one has lapsed.
@@ -108,13 +111,19 @@ impl Tie {
             _ => 1.0,
         };
         let until = lane.wait_to_share();
-        let is_unknown = until > self.heard.wait_until + SAME_WAIT;
+        let left_ms = (until.secs_since(now) * 1e3).ceil() as u64;
+        // Repeating a whole wait would lengthen it by each trip.
+        let wait_ms = match until > self.heard.wait_until + SAME_WAIT {
+            true => left_ms,
+            false if left_ms > 2 * BRIDGE_MS => BRIDGE_MS,
+            false => 0,
+        };
         Claim {
             pool,
             demand: (demand * WHOLE as f64) as u64,
             held: self.held,
             counters: counters(self.tally),
-            wait_ms: if is_unknown { (until.secs_since(now) * 1e3).ceil() as u64 } else { 0 },
+            wait_ms,
             note: self.proposal.take(),
             is_leaving: false,
         }

@@ -1,8 +1,12 @@
 //! Lines that share one ledger.
 
+use std::cell::Cell;
+use std::rc::Rc;
 use std::task::Waker;
 
-use paceline_core::fleet::{Ledger, MOST_CLAIMS, Member, SYNC_EVERY};
+use paceline_core::fleet::{
+    Claim, Ledger, MOST_CLAIMS, Member, Note, Request, SYNC_EVERY, pool_id,
+};
 
 use crate::harness::*;
 
@@ -214,4 +218,133 @@ fn a_shared_pace_lapses_when_the_fleet_is_idle() {
         sim.call(CallOptions::default());
         assert!(sim.is_lock_free());
     }
+}
+
+#[test]
+fn a_wait_holds_every_member_within_half_a_second() {
+    for told in 0..5 {
+        let mut fleet = Fleet::new(5, &[BULK]);
+        fleet.sims[told].serve(|_| (ms(0), wait(RateLimited, secs(60))));
+        fleet.sims[told].start(1);
+        fleet.run_for(ms(500));
+        fleet.sims.iter_mut().for_each(|sim| sim.start(1));
+        assert_eq!(fleet.sims.iter().map(|sim| sim.sends.len()).sum::<usize>(), 1);
+    }
+}
+
+#[test]
+fn a_probe_that_finds_a_wait_mistaken_frees_the_whole_fleet() {
+    let mut fleet = Fleet::new(3, &[BULK, ("max_wait", "48h")]);
+    // The probe is slow enough to be in flight during a sync.
+    fleet.sims[0].serve(|sent| match sent.index {
+        0 => (ms(0), wait(RateLimited, secs(86_400))),
+        _ => (secs(2), Success.into()),
+    });
+    fleet.sims[0].start(1);
+    fleet.run_for(secs(1));
+    fleet.sims[1].start(1);
+    assert_eq!(fleet.sends_in(secs(3_590)), [0; 3]);
+    fleet.run_for(secs(20));
+    fleet.keep_busy();
+    let sends = fleet.sends_in(secs(30));
+    assert!(sends.iter().all(|&sends| sends > 10), "{sends:?}");
+}
+
+/// Queues calls on a hidden bucket of `per_second`, and returns a count of the cost accepted.
+fn share_a_bucket(
+    fleet: &mut Fleet,
+    per_second: f64,
+    cost: fn(usize, usize) -> u64,
+) -> Rc<Cell<f64>> {
+    let (bucket, accepted) = (Rc::new(Cell::new((per_second, 0.0))), Rc::new(Cell::new(0.0)));
+    for (member, sim) in fleet.sims.iter_mut().enumerate() {
+        let (bucket, accepted, began) = (bucket.clone(), accepted.clone(), sim.now());
+        sim.serve(move |sent| {
+            let ((left, then), cost) = (bucket.get(), cost(member, sent.call) as f64);
+            let now = (sent.at - began).as_secs_f64().max(then);
+            let left = per_second.min(left + (now - then) * per_second);
+            let taken = if left >= cost { cost } else { 0.0 };
+            bucket.set((left - taken, now));
+            accepted.update(|sum| sum + taken);
+            reply(if taken > 0.0 { Success } else { RateLimited })
+        });
+        for call in 0..3_000 {
+            sim.start_with(options(|it| {
+                (it.cost, it.cost_is_declared) = (cost(member, call), true)
+            }));
+        }
+    }
+    accepted
+}
+
+#[test]
+fn a_learned_rate_is_well_used_with_mixed_costs() {
+    let by_member: fn(usize, usize) -> u64 = |member, _| [5, 20, 50, 200][member];
+    let by_call: fn(usize, usize) -> u64 = |_, call| [5, 200, 20, 50, 5][call % 5];
+    for cost in [by_member, by_call] {
+        let mut fleet = Fleet::new(4, &[BULK]);
+        let accepted = share_a_bucket(&mut fleet, 3_000.0, cost);
+        fleet.run_for(secs(20));
+        accepted.set(0.0);
+        let sends = fleet.sends_in(secs(60));
+        let used = accepted.get() / (60.0 * 3_000.0);
+        assert!(
+            used > 0.9 && sends.iter().all(|&it| (400..1_200).contains(&it)),
+            "{used}, {sends:?}"
+        );
+        assert!(fleet.sims.iter().all(|sim| sim.lost() == 0));
+    }
+}
+
+#[test]
+fn members_allowances_add_up_to_the_learned_rate() {
+    let mut fleet = Fleet::new(4, &[BULK]);
+    share_a_bucket(&mut fleet, 50.0, |_, _| 1);
+    fleet.run_for(secs(20));
+    let mut sum = 0.0;
+    for _ in 0..30 {
+        fleet.run_for(secs(1));
+        sum += fleet.sims.iter().map(|sim| sim.snapshot().allowed_rate.unwrap()).sum::<f64>();
+    }
+    assert!((45.0..58.0).contains(&(sum / 30.0)), "{}", sum / 30.0);
+}
+
+#[test]
+fn absurd_numbers_in_a_note_bring_neither_a_freeze_nor_a_flood() {
+    const FIELDS: usize = 15;
+    const RATE_FIELD: usize = 3;
+    let mut stuck = Vec::new();
+    for field in 0..FIELDS {
+        for number in [f64::NAN, -9e14, 1e-300, 9e14] {
+            let mut fleet = Fleet::new(2, &[BULK]);
+            let mut fields = [0.0; FIELDS];
+            fields[RATE_FIELD] = 50.0;
+            fields[field] = number;
+            let note = Note { version: 0, bytes: fields.map(f64::to_le_bytes).concat() };
+            let claim =
+                Claim { pool: pool_id("api", "learned", 0), note: Some(note), ..Claim::default() };
+            let upstream = pool_id("api", "list", 0);
+            let request = Request { member: 99, upstream, cursor: 0, claims: vec![claim] };
+            fleet.ledger.as_mut().unwrap().sync(&request, 1_000);
+            fleet.run_for(secs(1));
+            let accepted = share_a_bucket(&mut fleet, 50.0, |_, _| 1);
+            fleet.run_for(secs(60));
+            accepted.set(0.0);
+            let sends: usize = fleet.sends_in(secs(10)).iter().sum();
+            let accepted = accepted.get();
+            if accepted < 300.0 || sends > 2_000 {
+                stuck.push((field, number, accepted, sends));
+            }
+        }
+    }
+    assert_eq!(stuck, []);
+}
+
+#[test]
+fn the_first_sync_after_a_restart_holds_newcomers() {
+    let mut fleet = told_to_wait(1, secs(60));
+    fleet.run_for(secs(2));
+    let (line, now) = (&fleet.sims[0].shared.line, fleet.sims[0].moment());
+    let reply = Ledger::default().sync(&fleet.members[0].request(line, &now), 5_000);
+    assert!(reply.notices.iter().any(|notice| notice.wait_ms >= 500), "{reply:?}");
 }
