@@ -159,7 +159,11 @@ impl Link {
             Ok(Ok(connection)) => return Ok(connection),
             Ok(Err(error)) if error.is_io_error() => error.to_string(),
             // A server's complaint about the handshake can quote its arguments.
-            Ok(Err(error)) => error.code().unwrap_or(error.category()).to_owned(),
+            Ok(Err(error)) => match error.code().unwrap_or(error.category()) {
+                "WRONGPASS" => "the user or password is wrong (WRONGPASS)".to_owned(),
+                "ERR" => "it refused the URL's password or database number (ERR)".to_owned(),
+                code => code.to_owned(),
+            },
             Err(_) => "the client stopped".to_owned(),
         };
         Err(Error::not_applied(format!("cannot connect to {self}: {cause}")))

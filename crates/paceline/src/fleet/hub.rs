@@ -10,6 +10,9 @@ use super::seat::Seat;
 use super::store::Store;
 use super::{FleetError, FleetState};
 
+/// Follows the cause until a sync has worked, since a mistyped URL would otherwise only look slow.
+const NEVER_JOINED: &str = "until it has joined, it keeps to an eighth of any configured rate";
+
 #[derive(Debug)]
 pub(super) struct Hub {
     pub store: Store,
@@ -35,6 +38,7 @@ struct Board {
     arrivals: Vec<Box<dyn Seat>>,
     /// Whether seats that the task took up still await their first sync.
     is_seating: bool,
+    has_joined: bool,
     is_leaving: bool,
     has_left: bool,
 }
@@ -45,6 +49,7 @@ impl Hub {
             state: FleetState::Joining,
             arrivals: Vec::new(),
             is_seating: false,
+            has_joined: false,
             is_leaving: false,
             has_left: false,
         };
@@ -83,6 +88,10 @@ impl Hub {
         #[cfg(feature = "metrics")]
         crate::metrics::publish_fleet(&self.store.name, result.is_ok());
         let fleet = &*self.store.name;
+        let result = result.map_err(|error| match self.board().has_joined {
+            true => error,
+            false => FleetError(format!("{error}; {NEVER_JOINED}")),
+        });
         let was_alone_since = match self.state() {
             FleetState::Alone { since, .. } => Some(since),
             FleetState::Joining | FleetState::Connected => None,
@@ -94,6 +103,7 @@ impl Hub {
         }
         let mut board = self.board();
         board.is_seating = false;
+        board.has_joined |= result.is_ok();
         board.state = match result {
             Ok(()) => FleetState::Connected,
             Err(FleetError(cause)) => {

@@ -84,7 +84,8 @@ fn a_password_is_used_and_never_shown() {
     };
     let (right, wrong) = (join("right%40pass"), join("hunter2"));
     until("it has joined", || right.state() == FleetState::Connected);
-    assert!(matches!(wrong.wait_until_joined(PATIENCE), FleetState::Alone { .. }));
+    let FleetState::Alone { cause, .. } = wrong.wait_until_joined(PATIENCE) else { panic!() };
+    assert!(cause.contains("password is wrong") && cause.contains("an eighth"), "{cause}");
     let shown = format!("{right:?} {wrong:?}");
     assert!(!shown.contains("hunter2") && !shown.contains("right"), "{shown}");
 }
