@@ -29,7 +29,7 @@ export function showFigures({ total, warning, upstreams, left_out }) {
   const clients = `${number(total.backing_off)} of ${counted(total.clients, "client")}`;
   const gateways = total.gateways ? `; ${counted(total.gateways, "gateway")} not counted` : "";
   say("share-detail", clients + gateways);
-  // A fleet knows nothing of its gateways' traffic, which is not the same as none.
+  // A member may report no traffic, which is not the same as having none.
   const hasTraffic = upstreams.length > 0;
   say("sent", hasTraffic ? number(total.sends_per_second) : UNKNOWN);
   say("sent-detail", `${counted(total.paced, "client")} paced`);

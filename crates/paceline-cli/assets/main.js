@@ -5,6 +5,10 @@ import { showFigures } from "./figures.js";
 import { element, say } from "./text.js";
 
 const PAUSE_MS = 1000;
+/** Lets the server's reading run out before the next request. */
+const MARGIN_MS = 20;
+/** An answer that takes longer would leave figures on show that are two seconds old. */
+const LATE_MS = 900;
 /** Longer than the server waits for Redis. */
 const PATIENCE_MS = 5000;
 
@@ -35,12 +39,24 @@ function restart() {
  */
 async function poll(scope, ended) {
   while (!ended.aborted) {
+    const late = setTimeout(() => ended.aborted || showLoss("waiting"), LATE_MS);
     const live = await ask(scope);
+    clearTimeout(late);
     if (ended.aborted) return;
     if (live) show(scope, live);
-    else showLoss();
-    await new Promise((resume) => setTimeout(resume, PAUSE_MS));
+    else showLoss("disconnected");
+    await new Promise((resume) => setTimeout(resume, pauseAfter(live)));
   }
+}
+
+/**
+ * Viewers share one reading a second, so each asks just as the next is due.
+ * @param {Live | null} live
+ */
+function pauseAfter(live) {
+  const newest = history.at(-1);
+  if (!live?.view || !newest) return PAUSE_MS;
+  return PAUSE_MS - (((live.now - newest.at) * 1000) % PAUSE_MS) + MARGIN_MS;
 }
 
 /**
@@ -77,10 +93,11 @@ function show(scope, live) {
   showHistory(history, live);
 }
 
-function showLoss() {
+/** @param {string} pulse */
+function showLoss(pulse) {
   const age = heardAt ? ` These figures are from ${heardAt.toLocaleTimeString()}.` : "";
-  showState("disconnected", `The server does not answer; trying again.${age}`);
-  document.title = "paceline (disconnected)";
+  showState(pulse, `The server does not answer; trying again.${age}`);
+  document.title = `paceline (${pulse})`;
 }
 
 /**

@@ -3,11 +3,11 @@
 use std::net::IpAddr;
 use std::pin::Pin;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail};
 use ipnet::IpNet;
-use paceline::fleet::Fleet;
+use paceline::fleet::{Fleet, LineReport, Role};
 use paceline::server::{ClientKey, IdempotencyLayer, KeyStore, OverloadLayer, QuotaLayer};
 use tracing::warn;
 
@@ -18,6 +18,9 @@ use crate::config::gateway::{Gated, Key, Store};
 use crate::daemon::Served;
 use crate::forward::{Connector, Upstream};
 use crate::logs::Ration;
+
+/// A fleet is told the traffic over at least this long, so that it is recent but not jumpy.
+const TRAFFIC_SPAN: Duration = Duration::from_millis(750);
 
 pub struct Route {
     /// Stands for it in logs and metrics.
@@ -143,11 +146,28 @@ impl Served for Route {
     }
 
     fn join(&self, fleet: &Fleet) {
-        match &self.quota {
+        if let Some(quota) = &self.quota {
             // One origin may be behind several prefixes, each with quotas of its own.
-            Some(quota) => fleet.join_quota(&format!("{}{}", self.upstream, self.mount), quota),
-            None => fleet.report_as_gateway(),
+            fleet.join_quota(&format!("{}{}", self.upstream, self.mount), quota);
         }
+        let (name, overload) = (self.upstream.to_string(), self.overload.clone());
+        let (mut counted, mut counted_at, mut sends_per_second) = (0, Instant::now(), 0.0);
+        fleet.amend_reports(move |report| {
+            let (load, span) = (overload.snapshot(), counted_at.elapsed());
+            if span >= TRAFFIC_SPAN {
+                sends_per_second =
+                    load.admitted.saturating_sub(counted) as f64 / span.as_secs_f64();
+                (counted, counted_at) = (load.admitted, Instant::now());
+            }
+            report.role = Role::Gateway;
+            report.lines.push(LineReport {
+                name: name.clone(),
+                sends_per_second,
+                queued: load.queued,
+                in_flight: load.in_flight,
+                ..LineReport::default()
+            });
+        });
     }
 
     fn close(&self) {

@@ -64,7 +64,16 @@ impl Served for Route {
     }
 
     fn join(&self, fleet: &Fleet) {
-        fleet.join(&self.upstream.to_string(), &self.line);
+        let origin = self.upstream.to_string();
+        fleet.join(&origin, &self.line);
+        let throttles = Vec::from_iter(self.rules.iter().filter_map(|rule| rule.throttle.clone()));
+        if !throttles.is_empty() {
+            fleet.amend_reports(move |report| {
+                if let Some(line) = report.lines.iter_mut().find(|line| line.name == origin) {
+                    line.queued += throttles.iter().map(|it| it.queued() as u64).sum::<u64>();
+                }
+            });
+        }
         for Rule { name, throttle, .. } in &self.rules {
             if let Some(throttle) = throttle {
                 fleet.join_throttle(&format!("{} rule {name}", self.upstream), throttle);

@@ -5,19 +5,22 @@ mod table;
 
 use std::io::{ErrorKind, IsTerminal, Write};
 use std::net::SocketAddr;
+use std::pin::pin;
 use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, anyhow};
 use console::Term;
 use jiff::Timestamp;
 use serde_json::json;
-use tokio::time::MissedTickBehavior;
+use tokio::time::{MissedTickBehavior, timeout};
 
 use crate::config::FleetChoice;
 use crate::serve::parse_address;
-use source::Source;
+use source::{Report, Source};
 
 const TICK: Duration = Duration::from_secs(1);
+/// A read that takes longer would leave figures on show that are two seconds old.
+const LATE: Duration = Duration::from_millis(900);
 
 #[derive(clap::Args)]
 #[command(
@@ -67,23 +70,33 @@ async fn watch(source: &Source, is_json: bool) -> std::io::Result<()> {
     ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
     loop {
         ticks.tick().await;
-        let report = source.read().await.map_err(|error| table::printable(&format!("{error:#}")));
-        let now = Timestamp::now();
-        if is_json {
-            let mut line = report.map_or_else(|error| json!({ "error": error }), |it| json!(it));
-            line["at"] = format!("{now:.3}").into();
-            print(&to_json(&line, false))?;
-            continue;
-        }
-        let mut lines = vec![now.strftime("%F %T UTC").to_string()];
-        match report {
-            Ok(report) => lines.extend(table::lines(&report)),
-            Err(error) => lines.push(format!("Trying again: {error}")),
-        }
-        match std::io::stdout().is_terminal() {
-            true => redraw(&lines)?,
-            false => print(&(lines.join("\n") + "\n"))?,
-        }
+        let mut read = pin!(source.read());
+        let report = loop {
+            match timeout(LATE, &mut read).await {
+                Ok(report) => break report,
+                Err(_) => show(Err(anyhow!("no answer yet")), is_json)?,
+            }
+        };
+        show(report, is_json)?;
+    }
+}
+
+fn show(report: Result<Report>, is_json: bool) -> std::io::Result<()> {
+    let report = report.map_err(|error| table::printable(&format!("{error:#}")));
+    let now = Timestamp::now();
+    if is_json {
+        let mut line = report.map_or_else(|error| json!({ "error": error }), |it| json!(it));
+        line["at"] = format!("{now:.3}").into();
+        return print(&to_json(&line, false));
+    }
+    let mut lines = vec![now.strftime("%F %T UTC").to_string()];
+    match report {
+        Ok(report) => lines.extend(table::lines(&report)),
+        Err(error) => lines.push(format!("Trying again: {error}")),
+    }
+    match std::io::stdout().is_terminal() {
+        true => redraw(&lines),
+        false => print(&(lines.join("\n") + "\n")),
     }
 }
 

@@ -106,3 +106,57 @@ async fn the_fleet_is_read_only_for_viewers_and_once_a_second_for_all_of_them() 
     }
     assert!((1..=1 + started.elapsed().as_secs()).contains(&reads()));
 }
+
+#[tokio::test]
+#[ignore = "needs redis-server"]
+async fn a_fleet_counts_calls_that_a_rule_holds_and_knows_only_the_origin() {
+    let (redis, api) = (Redis::start(), Api::start(&[OK]).await);
+    let flags = ["--redis", &redis.url()];
+    let config = format!(
+        "[upstream.api]\nurl = '{}/hunter2?key=hunter2'\nmax_wait = '1h'\n\
+         [upstream.api.rule.slow]\nrate = '1/min'",
+        api.url()
+    );
+    let proxy = Operated::launch("proxy", &config, &flags).await;
+    let _calls = [(); 3].map(|()| proxy.begin(Request::get("/")));
+    let it = json_when(&flags, |it| it["queued"] == 2).await;
+    assert_eq!(it["upstreams"][0]["name"], api.url());
+    let mut shown = vec![it.to_string()];
+    for key in redis.command(&["KEYS", "*"]).lines() {
+        shown.push(key.to_owned());
+    }
+    shown.push(redis.command(&["HGETALL", "paceline:fleet:1:{default}:reports"]));
+    for page in ["/status", "/metrics", "/live/fleet", "/live/process"] {
+        shown.push(proxy.page(page).await.into_body());
+    }
+    assert_eq!(shown.iter().find(|text| text.contains("hunter2")), None);
+}
+
+#[tokio::test]
+#[ignore = "needs redis-server"]
+async fn a_fleet_shows_its_gateways_traffic() {
+    let (redis, api) = (Redis::start(), Api::start(&[OK]).await);
+    let flags = ["--redis", &redis.url(), "--json"];
+    let config = format!("[gateway.api]\nurl = '{}'", api.url());
+    let gateway = Operated::launch("gateway", &config, &flags[..2]).await;
+    let it = until(async || {
+        gateway.send(Request::get("/")).await;
+        let it: Value = serde_json::from_str(&status(&flags).await).unwrap();
+        (it["upstreams"][0]["sends_per_second"].as_f64()? > 0.0).then_some(it)
+    })
+    .await;
+    assert_eq!(json!([it["clients"], it["gateways"]]), json!([0, 1]));
+}
+
+#[tokio::test]
+#[ignore = "needs redis-server"]
+async fn a_watch_drops_its_figures_while_redis_hangs() {
+    let redis = Redis::start();
+    let _proxy = held_proxy(&["--redis", &redis.url()]).await;
+    let mut watch = Watch::start(&["--redis", &redis.url()]);
+    watch.line_with("1 client, 1 in backoff").await;
+    redis.pause();
+    watch.line_with("no answer yet").await;
+    redis.resume();
+    watch.line_with("1 client, 1 in backoff").await;
+}

@@ -122,10 +122,10 @@ impl Fleet {
         self.hub().seat(layer.seat(name, random_id()));
     }
 
-    /// Counts a server that has no quota to join among the fleet's gateways, not its clients.
-    #[cfg(feature = "server")]
-    pub fn report_as_gateway(&self) {
-        self.hub().seat(seat::Onlooker);
+    /// Lets `amend` add to each report what the joined lines do not know, such as a server's role
+    /// and traffic. It runs before every sync, so it must not block or panic.
+    pub fn amend_reports(&self, amend: impl FnMut(&mut MemberReport) + Send + 'static) {
+        self.hub().seat(seat::Amendment(Box::new(amend)));
     }
 
     /// The fleet's name.

@@ -1,6 +1,6 @@
 //! Something that has joined the fleet, held weakly.
 
-use std::fmt::Debug;
+use std::fmt::{self, Debug};
 use std::sync::{Arc, Weak};
 use std::task::Waker;
 
@@ -19,6 +19,9 @@ pub(crate) trait Seat: Debug + Send {
     fn settle(&mut self, reply: Option<&Reply>);
 
     fn describe(&self, report: &mut MemberReport);
+
+    /// Follows every seat's description.
+    fn amend(&mut self, _: &mut MemberReport) {}
 }
 
 #[derive(Debug)]
@@ -61,20 +64,25 @@ impl Seat for LineSeat {
     }
 }
 
-/// A gateway that shares nothing.
-#[cfg(feature = "server")]
-#[derive(Debug)]
-pub(super) struct Onlooker;
+/// Shares nothing, and only changes the report.
+pub(super) struct Amendment(pub Box<dyn FnMut(&mut MemberReport) + Send>);
 
-#[cfg(feature = "server")]
-impl Seat for Onlooker {
+impl Debug for Amendment {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("Amendment")
+    }
+}
+
+impl Seat for Amendment {
     fn request(&mut self, _: bool) -> Option<Request> {
         Some(Request::default())
     }
 
     fn settle(&mut self, _: Option<&Reply>) {}
 
-    fn describe(&self, report: &mut MemberReport) {
-        report.role = super::Role::Gateway;
+    fn describe(&self, _: &mut MemberReport) {}
+
+    fn amend(&mut self, report: &mut MemberReport) {
+        (self.0)(report);
     }
 }

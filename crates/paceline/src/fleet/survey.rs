@@ -7,8 +7,8 @@ use redis::{Cmd, FromRedisValue, cmd};
 use super::store::Store;
 use super::{FleetError, MemberReport};
 
-/// Several syncs, yet short enough that a killed member is gone within two seconds.
-const FRESH_MS: u64 = 1_500;
+/// Over three syncs, yet whoever looks once a second sees a killed member go within two.
+const FRESH_MS: u64 = 900;
 /// Longer than a survey takes. A report from further ahead is junk.
 const MOST_AHEAD_MS: u64 = 60_000;
 /// Reports read by one command, so that none keeps Redis busy for long.
@@ -37,7 +37,7 @@ impl Survey {
         Self { store }
     }
 
-    /// The reports of the processes heard from in the last 1.5 s, in no order. Any that cannot be
+    /// The reports of the processes heard from in the last 0.9 s, in no order. Any that cannot be
     /// read are skipped. Call it on a tokio runtime with timers.
     ///
     /// # Errors

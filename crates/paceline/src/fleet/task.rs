@@ -41,6 +41,7 @@ impl Task<'_> {
             // A server that also calls APIs can back off like any client.
             report.role = Role::Client;
         }
+        self.seats.iter_mut().for_each(|seat| seat.amend(&mut report));
         let report = serde_json::to_string(&report).expect("a report is plain data");
         let replies = self.hub.store.sync(self.process, Some(&report), &requests).await;
         for (index, seat) in self.seats.iter_mut().enumerate() {
