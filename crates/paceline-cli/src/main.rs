@@ -2,9 +2,11 @@
 
 mod admin;
 mod check;
+mod completions;
 mod config;
 mod daemon;
 mod demo;
+mod example;
 mod explain;
 mod forward;
 mod gateway;
@@ -20,7 +22,7 @@ mod usage;
 
 use std::process::ExitCode;
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 
 /// Reuses the buffers of requests and uploads, which the system's allocator hands back and forth
 /// to the kernel.
@@ -43,6 +45,8 @@ enum Command {
     Proxy(proxy::Args),
     /// Serve a gateway that guards your own API with quotas, load shedding and idempotency keys
     Gateway(gateway::Args),
+    /// Print a proxy's or gateway's config file to start from
+    Example(example::Args),
     /// Find the mistakes in a proxy's or gateway's config file
     Check(check::Args),
     /// Show what a running proxy, gateway or fleet is doing, and why calls wait
@@ -55,6 +59,8 @@ enum Command {
     Schedule(schedule::Args),
     /// Compare retry strategies in virtual time
     Sim(sim::Args),
+    /// Print a shell's completion script
+    Completions(completions::Args),
 }
 
 fn main() -> ExitCode {
@@ -67,12 +73,14 @@ fn main() -> ExitCode {
         Command::Run(args) => run::run(args).map(|child_code| code = child_code),
         Command::Proxy(args) => return proxy::run(args),
         Command::Gateway(args) => return gateway::run(args),
+        Command::Example(args) => example::run(args),
         Command::Check(args) => check::run(args),
         Command::Status(args) => status::run(args),
         Command::Demo(args) => demo::run(args),
         Command::Explain(args) => explain::run(args),
         Command::Schedule(args) => schedule::run(args),
         Command::Sim(args) => sim::run(args),
+        Command::Completions(args) => completions::run(args, Cli::command()),
     };
     match result {
         Ok(()) => code,
