@@ -71,8 +71,9 @@ pub use paceline_core::{
 /// the error type must implement `From<`[`GaveUp`]`>`.
 pub use paceline_macros::retry;
 
+// `docs` is a link, so that these paths hold in the published package too.
 #[cfg(doctest)]
-#[doc = include_str!("../../../README.md")]
-#[doc = include_str!("../../../docs/library.md")]
-#[doc = include_str!("../../../docs/migrating.md")]
+#[doc = include_str!(concat!("../", env!("CARGO_PKG_README")))]
+#[doc = include_str!("../docs/library.md")]
+#[doc = include_str!("../docs/migrating.md")]
 struct Manual;

@@ -20,7 +20,8 @@ fn each_misuse_draws_an_error_with_advice() {
     fs::create_dir_all(&project).unwrap();
     fs::write(project.join("Cargo.toml"), manifest).unwrap();
     fs::write(project.join("cases.rs"), cases).unwrap();
-    fs::copy(paceline.join("../../Cargo.lock"), project.join("Cargo.lock")).unwrap();
+    let lock = paceline.ancestors().map(|dir| dir.join("Cargo.lock")).find(|lock| lock.exists());
+    fs::copy(lock.unwrap(), project.join("Cargo.lock")).unwrap();
     let output = Command::new(env!("CARGO"))
         .args(["check", "--offline", "--color=never", "--target-dir=target"])
         .current_dir(project)
