@@ -50,6 +50,8 @@ mod memory;
 mod meter;
 pub(crate) mod options;
 mod recording;
+#[cfg(feature = "reqwest")]
+mod redirect;
 mod replay;
 #[cfg(feature = "reqwest")]
 mod reqwest;

@@ -2,6 +2,7 @@
 
 use std::borrow::Cow;
 use std::error::Error as StdError;
+use std::future::poll_fn;
 use std::pin::Pin;
 use std::task::{Context, Poll};
 use std::time::Duration;
@@ -18,6 +19,7 @@ use super::exchange::Exchange;
 use super::headers::KeptHeaders;
 use super::memory::REQUEST_LIMIT;
 use super::meter::Meter;
+use super::redirect::PayloadWatch;
 use super::replay::Replay;
 use super::{BoxError, Error, ErrorKind, Provider, RequestOptions, ResponseBody, transport};
 use crate::Line;
@@ -52,8 +54,13 @@ use crate::line::Slot;
 /// reqwest follows redirects within one attempt, so a POST may have run before the refusal or the
 /// failed connect that ends it. A reply from another URL therefore counts as "may have run". So
 /// does a failed connect, since reqwest does not say which hop failed, unless you call
-/// [`without_redirects`](Self::without_redirects). A redirect back to the very same URL cannot be
-/// seen at all: turn redirects off for a server that answers a POST that way.
+/// [`without_redirects`](Self::without_redirects).
+///
+/// A redirect back to the same URL shows only in that reqwest lets go of the request's payload.
+/// To watch for that, a POST or PATCH with a streamed body, or none, gets its `Content-Length` or
+/// `Transfer-Encoding` here. Later middleware that replaces the body, or waits once it has the
+/// response, looks like such a redirect, and one that keeps a copy of the request hides it. With
+/// either, turn redirects off.
 #[derive(Clone, Debug)]
 pub struct PaceMiddleware {
     line: Line,
@@ -116,6 +123,7 @@ impl Middleware for PaceMiddleware {
             headers: KeptHeaders::default(),
             stream: stream.map_or(Replay::Empty, Replay::new),
             is_streamed: false,
+            became_get: false,
             extensions,
             next,
             may_redirect: self.may_redirect,
@@ -142,6 +150,8 @@ struct Chain<'a> {
     headers: KeptHeaders,
     stream: Replay<Body>,
     is_streamed: bool,
+    /// Whether the latest attempt followed a 301, 302 or 303.
+    became_get: bool,
     extensions: &'a mut Extensions,
     next: Next<'a>,
     may_redirect: bool,
@@ -213,7 +223,15 @@ impl Client for Chain<'_> {
         if self.is_streamed {
             *request.body_mut() = Some(Body::wrap(stream));
         }
-        self.next.clone().run(request, self.extensions)
+        let is_watched = self.may_redirect && !request.method().is_idempotent();
+        let payload = is_watched.then(|| PayloadWatch::new(&mut request));
+        let mut response = self.next.clone().run(request, self.extensions);
+        let became_get = &mut self.became_get;
+        poll_fn(move |cx| {
+            // Before the poll, since the one that ends the attempt drops the payload too.
+            *became_get = payload.as_ref().is_some_and(PayloadWatch::is_gone);
+            response.as_mut().poll(cx)
+        })
     }
 
     fn accept(received: Response) -> Response {
@@ -226,7 +244,7 @@ impl Client for Chain<'_> {
     }
 
     fn was_redirected(&self, response: &Response) -> bool {
-        self.may_redirect && !is_same_target(response.url(), self.template.url())
+        self.became_get || self.may_redirect && !is_same_target(response.url(), self.template.url())
     }
 }
 

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use http::Extensions;
-use http_body_util::Full;
+use http_body_util::{BodyExt, Full};
 use mock::{Mock, reply};
 use paceline::http::{Error, ErrorKind, Outcome, PaceMiddleware, Provider, RequestOptions};
 use paceline::{Class, Line, Reason};
@@ -226,5 +226,38 @@ async fn tokens_are_estimated_and_settled_for_a_body_in_memory_or_a_stream() {
 
         let error = client.post(&url).body(CALL).send().await.unwrap_err();
         assert_eq!(Error::from_middleware(&error).unwrap().kind(), ErrorKind::Refused);
+    }
+}
+
+/// No body, one in memory, a stream of known and of unknown length, and a form.
+fn post_of_kind(kind: u8, url: &str) -> reqwest_middleware::RequestBuilder {
+    let request = client().post(url);
+    match kind {
+        0 => request,
+        1 => request.body("payload"),
+        2 => request.body(stream("payload")),
+        3 => request.body(Body::wrap(Body::from("payload").map_frame(|frame| frame))),
+        _ => request.multipart(Form::new().text("field", "payload")),
+    }
+}
+
+#[tokio::test]
+async fn a_post_redirected_to_its_own_url_is_not_repeated_after_a_refusal() {
+    for (kind, status) in (0..5).flat_map(|kind| [301, 302, 303].map(|status| (kind, status))) {
+        let redirect = reply(status, &[("location", "/")], "");
+        let mock = Mock::start([redirect, reply(429, &[], ""), reply(200, &[], "")]).await;
+        let response = post_of_kind(kind, &mock.url).send().await.unwrap();
+        let methods = Vec::from_iter(mock.seen().iter().map(|sent| sent.method().to_string()));
+        assert_eq!(methods, ["POST", "GET"], "{kind} {status}");
+        assert!(response.extensions().get::<Outcome>().unwrap().may_have_run);
+    }
+}
+
+#[tokio::test]
+async fn a_post_that_was_only_refused_is_repeated_whatever_its_body() {
+    for kind in 0..5 {
+        let mock = Mock::start([reply(429, &[], "slow down"), reply(200, &[], "")]).await;
+        assert_eq!(post_of_kind(kind, &mock.url).send().await.unwrap().status(), 200, "{kind}");
+        assert_eq!(String::from_utf8_lossy(mock.seen()[1].body()).contains("payload"), kind > 0);
     }
 }
