@@ -2,8 +2,8 @@
 
 use crate::decode;
 
-/// Whether `start` holds a whole event. Comments, which servers send to keep a connection
-/// open, are not events.
+/// Whether `start` holds a whole event. Comments and `ping` events, which servers send to keep a
+/// connection open, do not count.
 ///
 /// ```
 /// # use paceline_http::has_first_event;
@@ -42,4 +42,5 @@ pub(crate) fn events(stream: &[u8]) -> impl Iterator<Item = Event<'_>> {
         }
         (!event.data.is_empty()).then_some(event)
     })
+    .filter(|event| event.name != b"ping")
 }

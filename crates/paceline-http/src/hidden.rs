@@ -115,8 +115,7 @@ fn mentions_error(content: &[u8]) -> bool {
 fn in_stream(reply: &Reply) -> Option<HiddenError> {
     let content = decode::content(reply.headers, reply.body, BODY_LIMIT);
     memmem::find(&content, b"error")?;
-    let events = events::events(&content).filter(|event| event.name != b"ping");
-    events.enumerate().find_map(|(index, event)| {
+    events::events(&content).enumerate().find_map(|(index, event)| {
         let is_named = event.name == b"error";
         if !is_named && !event.data.iter().any(|line| memmem::find(line, b"\"error\"").is_some()) {
             return None;

@@ -253,3 +253,16 @@ async fn a_stream_cut_before_its_first_event_is_a_failure_that_may_have_run() {
     assert_eq!(reason(outcome(&response)), Reason::NotRepeatable);
     assert!(response.into_body().collect().await.is_err());
 }
+
+#[tokio::test(start_paused = true)]
+async fn an_overload_that_follows_only_a_ping_is_retried() {
+    let (feed, body) = stream();
+    feed.data("event: ping\ndata: {\"type\": \"ping\"}\n\n");
+    let script = first_reply(preset("api.anthropic.com"), 200, EVENTS, body);
+    let later = async {
+        sleep(Duration::from_secs(1)).await;
+        feed.data(OVERLOAD);
+    };
+    let (response, ()) = tokio::join!(script.send(post(MESSAGES, full("{}"))), later);
+    assert_eq!((response.unwrap().status().as_u16(), script.count()), (200, 2));
+}
