@@ -171,6 +171,12 @@ impl<L: AsRef<Line> + Clock> Call<L> {
         self.progress.earlier_sends = sends;
     }
 
+    /// Puts off the next turn for a wait that holds no other call. It ends a call that cannot
+    /// afford the wait. Use it on a new call or straight after [`Next::Retry`], before any poll.
+    pub fn sleep_until(&mut self, until: Moment) -> Result<(), GaveUp> {
+        self.progress.sleep_until(self.line.as_ref(), self.line.now(), until)
+    }
+
     /// The handle that the call was made with.
     #[inline]
     pub fn line(&self) -> &L {

@@ -116,6 +116,12 @@ impl<L: Deref<Target = Shared>> Attempts<L> {
         self.call.count_earlier_sends(sends);
     }
 
+    /// Puts off the next turn without holding other calls, unless that ends this one.
+    pub fn sleep_until(&mut self, until: Moment) -> Result<(), GaveUp> {
+        let slept = self.call.sleep_until(until);
+        slept.inspect_err(|gave_up| self.line().hooks.giving_up(self.name, gave_up))
+    }
+
     #[inline]
     pub fn count(&self) -> u32 {
         self.call.attempts()

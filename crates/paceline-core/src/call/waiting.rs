@@ -8,13 +8,43 @@ use crate::queue::{Filing, Place, Waiter};
 use crate::settings::DEFAULT_FAILURES;
 use crate::state::State;
 use crate::ticket::Ticket;
-use crate::{Line, Moment, Profile, Reason, Settings};
+use crate::{GaveUp, Line, Moment, Profile, Reason, Settings};
 
 impl Progress {
     pub(super) fn poll(&mut self, line: &Line, now: Moment, waker: &Waker) -> Step {
         line.locked(&now, |state| match self.advance(line, state, waker) {
             Ok(step) => step,
             Err(refusal) => Step::Stop(self.give_up(state, refusal)),
+        })
+    }
+
+    pub(super) fn sleep_until(
+        &mut self,
+        line: &Line,
+        now: Moment,
+        until: Moment,
+    ) -> Result<(), GaveUp> {
+        line.update(&now, |state| {
+            let (rank, needs_funds) = match self.phase {
+                Phase::New => {
+                    state.totals.calls += 1;
+                    (self.rank(state), false)
+                }
+                Phase::Sleeping { until: planned, .. } if planned >= until => return Ok(()),
+                Phase::Sleeping { rank, until, needs_funds } => {
+                    state.end_sleep(rank, until);
+                    (rank, needs_funds)
+                }
+                _ => panic!("the call is not due a turn"),
+            };
+            let (give_up_at, reason) = self.limit(&line.settings, now);
+            if until > give_up_at {
+                return Err(self.give_up(state, Refusal { reason, retry_after: Some(until - now) }));
+            }
+            self.phase = Phase::Sleeping { rank, until, needs_funds };
+            (self.history.since, self.history.free_until) = (now, now);
+            state.totals.sleeping += 1;
+            Ok(())
         })
     }
 

@@ -30,8 +30,10 @@
 //! unless the batch is [`repeatable`](Batch::repeatable). A reply with too few or too many results
 //! fails every item of its request.
 //!
-//! Requests go one at a time, each in its turn on the line. Throttled items slow the line, and the
-//! longest wait that any item names is obeyed. A request in which any item succeeds is no failure
+//! Requests go one at a time, each in its turn on the line. Throttled items slow the line, and their
+//! waits hold it. Any other item's wait delays only the batch.
+//!
+//! A request in which any item succeeds is no failure
 //! to the breaker or the budget, and gives the rest their `max_wait` and the default 5 failures
 //! afresh. A `max_attempts` that you set counts every send of each item, even one refused as too
 //! large, and `max_elapsed` counts from the start of its chunk. A deadline covers the whole batch.

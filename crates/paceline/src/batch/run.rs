@@ -28,6 +28,8 @@ pub(super) struct Run<'a, I, T, E> {
     chunk_began: Moment,
     /// Whether the line has heard of throttling in the present chunk.
     has_slowed_line: bool,
+    /// The end of the longest wait that holds the chunk's items, but not the line.
+    resend_at: Moment,
 }
 
 impl<'a, I: Clone, T, E> Run<'a, I, T, E> {
@@ -44,6 +46,7 @@ impl<'a, I: Clone, T, E> Run<'a, I, T, E> {
             deadline,
             chunk_began: Moment::ZERO,
             has_slowed_line: false,
+            resend_at: Moment::ZERO,
         }
     }
 
@@ -57,10 +60,15 @@ impl<'a, I: Clone, T, E> Run<'a, I, T, E> {
                 return None;
             }
             self.attempts = self.attempts.take().or_else(|| self.begin_call());
-            if self.attempts.is_some() {
-                return self.attempts.as_mut();
+            let Some(attempts) = &mut self.attempts else {
+                self.ledger.abandon(Some(Reason::MaxElapsed), None);
+                continue;
+            };
+            let is_early = self.call.line.shared.now() < self.resend_at;
+            match is_early.then(|| attempts.sleep_until(self.resend_at)) {
+                Some(Err(gave_up)) => self.give_up(&gave_up),
+                _ => return self.attempts.as_mut(),
             }
-            self.ledger.abandon(Some(Reason::MaxElapsed), None);
         }
     }
 
@@ -69,7 +77,7 @@ impl<'a, I: Clone, T, E> Run<'a, I, T, E> {
         let (line, mut options) = (self.call.line, self.call.options);
         let (now, sends) = (line.shared.now(), self.ledger.sends());
         if sends == 0 {
-            self.chunk_began = now;
+            (self.chunk_began, self.resend_at) = (now, Moment::ZERO);
         }
         options.deadline = self.deadline.map(|deadline| deadline - now);
         if let Some(within) = options.max_elapsed.or(line.settings().max_elapsed) {
@@ -141,7 +149,7 @@ impl<'a, I: Clone, T, E> Run<'a, I, T, E> {
     }
 
     fn settle_items(&mut self, results: Vec<Result<T, Failure<E>>>) {
-        let (mut has_progressed, mut setback) = (false, None);
+        let (mut has_progressed, mut setback, mut line_wait) = (false, None, None);
         let sent = mem::take(&mut self.ledger.chunk);
         for (&item, result) in sent.iter().zip(results) {
             match result {
@@ -152,7 +160,9 @@ impl<'a, I: Clone, T, E> Run<'a, I, T, E> {
                 Err(Failure { error, verdict, .. }) => {
                     if self.ledger.fail(item, Cause::Item(error), &verdict) {
                         self.ledger.chunk.push(item);
+                        self.hold_items(&verdict);
                     }
+                    line_wait = line_wait.max(verdict.wait.filter(|_| holds_line(&verdict)));
                     setback = Some(setback.map_or(*verdict, |other| graver(other, *verdict)));
                 }
             }
@@ -160,12 +170,24 @@ impl<'a, I: Clone, T, E> Run<'a, I, T, E> {
         if self.ledger.plan.on_failure == OnFailure::FailBatch {
             self.ledger.abandon(None, None);
         }
+        if let Some(verdict) = &mut setback
+            && (has_progressed || verdict.class == Class::RateLimited)
+        {
+            // The line would take any wait in such a verdict as its own.
+            verdict.wait = line_wait;
+        }
         match setback {
             Some(verdict) if !has_progressed => self.report_setback(verdict, &sent),
             _ => self.report_progress(setback),
         }
         if self.ledger.plan.on_failure == OnFailure::ResendSingly {
             self.ledger.split(1);
+        }
+    }
+
+    fn hold_items(&mut self, verdict: &Verdict) {
+        if let Some(wait) = verdict.wait.filter(|_| verdict.class != Class::RateLimited) {
+            self.resend_at = self.resend_at.max(self.call.line.shared.now() + wait);
         }
     }
 
@@ -179,7 +201,7 @@ impl<'a, I: Clone, T, E> Run<'a, I, T, E> {
         }
     }
 
-    /// Some item succeeded, so the rest start a new call. The line itself keeps any wait.
+    /// Some item succeeded, so the rest start a new call.
     fn report_progress(&mut self, setback: Option<Verdict>) {
         let mut verdict = setback.unwrap_or(Class::Success.into());
         verdict.is_final = false;
@@ -197,6 +219,12 @@ impl<'a, I: Clone, T, E> Run<'a, I, T, E> {
     fn report(&mut self, verdict: &Verdict) -> Option<Settled> {
         self.attempts.as_mut().map(|attempts| attempts.settle(verdict))
     }
+}
+
+/// Whether a wait is everyone's: that of a refusal for rate, or of a spent quota.
+fn holds_line(verdict: &Verdict) -> bool {
+    verdict.class == Class::RateLimited
+        || [verdict.requests, verdict.cost].iter().flatten().any(|quota| quota.remaining == 0)
 }
 
 /// The verdict that matters more to the line, with the longer wait.

@@ -222,3 +222,35 @@ async fn other_items_successes_do_not_extend_max_elapsed() {
     let error = sending.await.pop().unwrap().unwrap_err();
     assert_eq!((error.attempts, error.reason), (3, Some(Reason::MaxElapsed)));
 }
+
+#[tokio::test(start_paused = true)]
+async fn only_a_throttled_item_s_wait_holds_other_callers() {
+    let wait = |class, seconds| fail(Verdict::new(class).with_wait(SECOND * seconds));
+    for (first, held) in [(Ok(0), 0), (wait(Class::RateLimited, 2), 2)] {
+        let (line, start) = (line(), Instant::now());
+        let batch = send(line.batch(0..2).repeatable(), |number, items| match number {
+            0 => Ok(vec![first.clone(), wait(Class::Overloaded, 30)]),
+            _ => accept(items),
+        });
+        let other = line.call(|| ready(Ok::<_, ()>(start.elapsed())));
+        let ((results, _), other) = tokio::join!(biased; batch, async { other.await.unwrap() });
+        assert!((SECOND * held..SECOND * (held + 5)).contains(&other), "{other:?}");
+        assert!(results.iter().all(Result::is_ok) && start.elapsed() >= SECOND * 30);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_item_s_own_wait_past_max_wait_fails_it_at_once_and_spares_later_chunks() {
+    let (line, start) = (line(), Instant::now());
+    let busy = || fail(Verdict::new(Class::Overloaded).with_wait(SECOND * 900));
+    let batch = line.batch(0..4).chunk_size(3).repeatable().resend_singly();
+    let (results, sent) = send(batch, |number, items| match number {
+        0 => Ok(vec![Ok(0), busy(), busy()]),
+        _ => accept(items),
+    })
+    .await;
+    assert_eq!((sent, start.elapsed()), (vec![vec![0, 1, 2], vec![3]], Duration::ZERO));
+    for error in results[1..3].iter().map(|result| result.as_ref().unwrap_err()) {
+        assert_eq!((error.reason, error.retry_after), (Some(Reason::MaxWait), Some(SECOND * 900)));
+    }
+}
