@@ -167,9 +167,14 @@ fn by_intermediary(status: u16, headers: &HeaderMap) -> Option<Reading> {
     }
     // A paceline proxy that passes such a refusal on may have made an earlier attempt that ran.
     let is_only_attempt = fields::first(headers, "paceline-attempts").is_none_or(|n| n == "1");
-    let is_turned_away = fields::first(headers, "paceline-reason").is_some_and(|why| why == "shed");
-    if status == 503 && is_turned_away && is_only_attempt {
-        return Some(refused(Class::Overloaded, "paceline shed the request before it ran"));
+    match (status, fields::first(headers, "paceline-reason").filter(|_| is_only_attempt)) {
+        (503, Some("shed")) => {
+            return Some(refused(Class::Overloaded, "paceline shed the request before it ran"));
+        }
+        (502, Some("unreachable")) => {
+            return Some(refused(Class::Unreachable, "paceline could not reach the server"));
+        }
+        _ => {}
     }
     // The hop nearest the origin knows best how far the request got.
     let hops = fields::items(headers, "proxy-status");

@@ -21,7 +21,7 @@ use hyper_util::rt::TokioExecutor;
 use tower::Service;
 
 use super::connect::{Connector, Protocols, Stream};
-use crate::serve::BoxError;
+use crate::serve::{BoxError, Forwarding};
 
 /// Idle time is counted in sweeps, so that no request reads the clock or sets a timer.
 const MAX_IDLE_SWEEPS: u32 = 6;
@@ -99,6 +99,7 @@ impl<B: Payload> Service<Request<B>> for Client<B> {
     fn call(&mut self, request: Request<B>) -> Self::Future {
         let client = self.clone();
         Box::pin(async move {
+            let _attempt = Forwarding::begin();
             let mut has_left = false;
             let result = client.send(request, &mut has_left).await;
             result.map_err(|error| if has_left { error } else { never_left(error) })

@@ -1,4 +1,4 @@
-//! Reads a request's body while its call waits for a first turn.
+//! Reads a request's body while its call waits for a turn.
 //!
 //! A client's close arrives behind the bytes that it sent. Were those left unread, a call whose
 //! client has gone would keep its place, and be sent and billed.
@@ -73,11 +73,16 @@ impl State {
         // That reader may since have been told to wait, and the client must not be blamed for it.
         if let Some(reader) = self.starved.take() {
             match self.read_ahead(&mut Context::from_waker(&reader)) {
-                Poll::Pending => self.starved = Some(reader),
+                // The body wakes one task only, which must stay the reader's.
+                Poll::Pending => {
+                    self.starved = Some(reader);
+                    return Poll::Pending;
+                }
                 Poll::Ready(Ok(())) => reader.wake(),
                 Poll::Ready(Err(_)) => return Poll::Ready(()),
             }
         }
+        self.is_sending &= !self.watch.as_ref().is_some_and(|watch| watch.is_between_attempts());
         // Past the bounds, the rest of a body stays in its socket until its turn.
         while !self.is_sending
             && self.rest.is_some()

@@ -27,6 +27,10 @@ pub fn annotate<B>(response: &mut Response<B>, outcome: &Outcome) {
     headers.insert(ATTEMPTS, outcome.attempts.into());
     headers.insert(WAITED_MS, u64::try_from(outcome.waited.as_millis()).unwrap_or(u64::MAX).into());
     let reason = match &outcome.gave_up {
+        // A gateway's own word, such as `outcome_unknown`, says why the failure is permanent.
+        Some(gave_up) if gave_up.reason == Reason::Permanent && headers.contains_key(REASON) => {
+            None
+        }
         Some(gave_up) => Some(gave_up.reason.as_str()),
         None if outcome.attempts > 1 => Some("retried"),
         None => (!outcome.waited.is_zero()).then_some("waited"),

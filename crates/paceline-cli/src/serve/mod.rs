@@ -27,7 +27,7 @@ pub use guard::Guard;
 pub use limits::{Limit, Limits, Stats};
 pub use paceline::server::{Problem, REASON, SHOULD_RETRY};
 pub use shutdown::{Signals, raise_descriptor_limit};
-pub use watch::Watch;
+pub use watch::{Forwarding, Watch};
 
 pub type BoxError = Box<dyn std::error::Error + Send + Sync>;
 

@@ -18,6 +18,7 @@ pub struct Watch {
     is_responding: AtomicBool,
     has_next_head: AtomicBool,
     awaits_body: AtomicBool,
+    is_between_attempts: AtomicBool,
     /// The client speaks HTTP/1.0, and takes a close for the end of a response.
     pub(super) ends_by_closing: AtomicBool,
 }
@@ -42,6 +43,11 @@ impl Watch {
         self.awaits_body.store(is_awaited, Relaxed);
     }
 
+    /// Whether an attempt to forward the request has ended, and no other has begun.
+    pub fn is_between_attempts(&self) -> bool {
+        self.is_between_attempts.load(Relaxed)
+    }
+
     pub(super) fn note_read(&self) {
         advance(&self.reads);
         self.has_next_head.store(!self.is_busy.load(Relaxed), Relaxed);
@@ -51,6 +57,7 @@ impl Watch {
         advance(&self.requests);
         self.is_busy.store(true, Relaxed);
         self.has_next_head.store(false, Relaxed);
+        self.is_between_attempts.store(false, Relaxed);
         self.await_body(false);
     }
 
@@ -64,6 +71,22 @@ impl Watch {
         } else {
             Awaited::NextRequest(requests)
         }
+    }
+}
+
+/// One attempt to forward the current connection's request. It ends when dropped.
+pub struct Forwarding(());
+
+impl Forwarding {
+    pub fn begin() -> Self {
+        let _ = CURRENT.try_with(|watch| watch.is_between_attempts.store(false, Relaxed));
+        Self(())
+    }
+}
+
+impl Drop for Forwarding {
+    fn drop(&mut self) {
+        let _ = CURRENT.try_with(|watch| watch.is_between_attempts.store(true, Relaxed));
     }
 }
 

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use http::Request;
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 
 use crate::by_hand::*;
@@ -97,4 +98,38 @@ async fn shutdown_answers_a_call_that_waits_for_a_rule_s_rate() {
     assert_eq!(problem(&response, 503)["reason"], "closed");
     assert!(header(&response, "retry-after").is_some());
     assert!(soon(proxy.child.wait()).await.unwrap().success());
+}
+
+#[tokio::test]
+async fn a_gateway_s_reason_for_a_permanent_failure_reaches_the_client() {
+    let headers = &[("paceline-reason", "outcome_unknown"), ("x-should-retry", "false")];
+    let api = Api::start(&[Step::Reply(502, headers, ""), Step::Reply(404, &[], "")]).await;
+    let proxy = Proxy::start(&api.url(), &[]).await;
+    for reason in ["outcome_unknown", "permanent"] {
+        assert_eq!(header(&proxy.get("/").await, "paceline-reason"), Some(reason));
+    }
+}
+
+#[tokio::test]
+async fn a_post_that_never_left_a_gateway_is_retried() {
+    let api = Api::start(&[Step::Reply(502, &[("paceline-reason", "unreachable")], ""), OK]).await;
+    let proxy = configured(&api.url(), "base = '1ms'").await;
+    assert_eq!(proxy.send(Request::post("/"), "pay").await.body(), "ok");
+}
+
+#[tokio::test]
+async fn a_client_that_leaves_behind_an_unread_upload_is_noticed_between_attempts() {
+    const SIZE: usize = 4_000_000;
+    const REFUSAL: &str = "HTTP/1.1 429 No\r\nretry-after: 900\r\ncontent-length: 0\r\n\r\n";
+    let (proxy, listener) = by_hand("max_wait = '1h'").await;
+    let head = format!("POST / HTTP/1.1\r\nhost: localhost\r\ncontent-length: {SIZE}\r\n\r\n");
+    let mut client = proxy.write(&format!("{head}a")).await;
+    let (mut upstream, _) = next_request(&listener).await;
+    read_until(&mut upstream, "a").await;
+    say(&mut client, "b").await;
+    read_until(&mut upstream, "b").await;
+    say(&mut upstream, REFUSAL).await;
+    say(&mut client, &"x".repeat(SIZE - 2)).await;
+    client.shutdown().await.unwrap();
+    assert_eq!(soon(client.read(&mut [0])).await.unwrap_or(0), 0);
 }
