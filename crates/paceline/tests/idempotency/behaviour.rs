@@ -106,6 +106,16 @@ on_both_stores! {
         assert_eq!(api.runs(), 1);
     }
 
+    async fn the_service_s_own_still_running_is_no_result_but_another_conflict_is(store) {
+        for (path, runs) in [("/busy", 2), ("/conflict", 1), ("/409", 1)] {
+            let api = Api::new(store);
+            api.post(path, path).await;
+            let again = api.post(path, path).await;
+            let is_final = again.headers().contains_key("x-should-retry");
+            assert_eq!((api.runs(), is_final), (runs, runs == 1), "{path}");
+        }
+    }
+
     async fn racing_requests_run_once(store) {
         let api = Api::new(store);
         let mut racers = tokio::task::JoinSet::new();

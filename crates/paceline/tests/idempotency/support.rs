@@ -62,6 +62,8 @@ impl Api {
             "error" => return Err("broken"),
             "panic" => panic!("as the test asks"),
             "shed" => head = head.status(503).extension(NotRun),
+            "busy" => (head, body) = (head.status(409), "this key is still running".into()),
+            "conflict" => (head, body) = (head.status(409), Body::empty()),
             "cut" => body = piped(Err("cut")).1,
             "events" => {
                 head = head.header("content-type", "text/event-stream");

@@ -12,6 +12,7 @@ use http::header::{CONTENT_LENGTH, CONTENT_TYPE};
 use http::response::Parts;
 use http::{Response, StatusCode};
 use http_body::{Body, Frame};
+use paceline_core::Class;
 use paceline_http::{Provider, Reply};
 use tokio::sync::{mpsc, oneshot};
 use tokio::time::{sleep, timeout};
@@ -240,13 +241,23 @@ where
 }
 
 fn ran_nothing(head: &Parts, body: &[u8]) -> bool {
-    let reply = Reply { status: head.status, headers: &head.headers, body, keyed: true };
     // To a payment API, 402 is a charge that was tried and declined: a result like any other.
     let may_be_refusal = head.status.as_u16() >= 400 && head.status != StatusCode::PAYMENT_REQUIRED;
     // A 401 was not applied (RFC 9110, 15.5.2). Stored, it would block the key's rightful owner.
     head.extensions.get::<NotRun>().is_some()
         || head.status == StatusCode::UNAUTHORIZED
-        || may_be_refusal && !Provider::Generic.read(&reply, SystemTime::now).verdict.may_have_run
+        || may_be_refusal && reads_as_refusal(head, body)
+}
+
+fn reads_as_refusal(head: &Parts, body: &[u8]) -> bool {
+    let reply = Reply { status: head.status, headers: &head.headers, body, keyed: true };
+    let verdict = Provider::Generic.read(&reply, SystemTime::now).verdict;
+    // A service with keys of its own says that an earlier request is still running. Stored, that
+    // would hide its result. A bare 409 can be any conflict.
+    let is_still_running = head.status == StatusCode::CONFLICT
+        && verdict.class == Class::Transient
+        && (verdict.wait.is_some() || !body.is_empty());
+    is_still_running || !verdict.may_have_run
 }
 
 async fn catch_panic(future: impl Future<Output = Result<(), BoxError>>) -> Result<(), BoxError> {
