@@ -106,7 +106,7 @@ class Tally:
 
 @asynccontextmanager
 async def serve(
-    answer: Callable[[web.BaseRequest], Awaitable[web.Response]], *, cancels: bool = False
+    answer: Callable[[web.BaseRequest], Awaitable[web.StreamResponse]], *, cancels: bool = False
 ) -> AsyncIterator[str]:
     """Listens on a free loopback port, and yields the origin.
 

@@ -41,12 +41,14 @@ def choose(benchmark: str, description: str, cases: Collection[str]) -> Choice:
     return Choice([name for name in cases if name in (args.case or cases)], args.json)
 
 
-def run_in_folder(run: Callable[[Path], Coroutine[None, None, T]]) -> T:
+def run_in_folder(
+    run: Callable[[Path], Coroutine[None, None, T]], descriptors: int = DESCRIPTORS
+) -> T:
     """Gives `run` a temporary folder and enough descriptors. Exits if it fails."""
     _, allowed = resource.getrlimit(resource.RLIMIT_NOFILE)
-    if allowed < DESCRIPTORS:
-        sys.exit(f"error: this needs {DESCRIPTORS} open files; raise `ulimit -Hn`")
-    resource.setrlimit(resource.RLIMIT_NOFILE, (DESCRIPTORS, allowed))
+    if allowed < descriptors:
+        sys.exit(f"error: this needs {descriptors} open files; raise `ulimit -Hn`")
+    resource.setrlimit(resource.RLIMIT_NOFILE, (descriptors, allowed))
     try:
         with tempfile.TemporaryDirectory() as files:
             return asyncio.run(run(Path(files)))

@@ -1,27 +1,25 @@
 """Proxies that share a quota through Redis: their waste, how fast news travels, and the cost."""
 
 import asyncio
-import json
 import os
 import re
 import sys
 import time
 from collections.abc import Awaitable, Callable
 from contextlib import AsyncExitStack
-from dataclasses import asdict, dataclass
 from functools import partial
 from pathlib import Path
 
 from api import Behaviour, serve
 from cases import choose, run_in_folder
 from drive import Case, drive
+from figures import Figure, Results, report
 from fleet_servers import Watcher, calling, kill, member, redis
 from limiters import TokenBucket
 from measure import JobError
 from proxy_load import Requests
 from proxy_servers import Setup, proxy, upstream
 from servers import started
-from table import figure, table
 
 PROXIES = 8
 JOB = Case(
@@ -55,19 +53,6 @@ CROWD_SECONDS = 4
 # "Does not grow", with room for noise. Ten members use only some 40 ms of CPU in all.
 MAX_GROWTH = {"syncs": 1.1, "commands": 1.1, "CPU µs": 1.5}
 SETTLE_SECONDS = 2
-
-
-@dataclass(frozen=True)
-class Figure:
-    """A measurement, and its bound if it has one. One that could not be had is a miss."""
-
-    name: str
-    value: float | None
-    at_most: float | None = None
-
-    @property
-    def met(self) -> bool:
-        return self.at_most is None or (self.value is not None and self.value <= self.at_most)
 
 
 async def job(files: Path, *, shares: bool, kills: bool = False) -> list[Figure]:
@@ -198,7 +183,7 @@ CASES: dict[str, Callable[[Path], Awaitable[list[Figure]]]] = {
 }
 
 
-async def run(names: list[str], files: Path) -> dict[str, list[Figure]]:
+async def run(names: list[str], files: Path) -> Results:
     results = {}
     for name in names:
         print(f"running {name}", file=sys.stderr)
@@ -206,27 +191,9 @@ async def run(names: list[str], files: Path) -> dict[str, list[Figure]]:
     return results
 
 
-def as_text(results: dict[str, list[Figure]]) -> str:
-    rows = [["case", "figure", "measured", "at most", ""]]
-    for case, figures in results.items():
-        for it in figures:
-            decimals = 0 if isinstance(it.value, int) else 3
-            verdict = "" if it.at_most is None else "met" if it.met else "MISSED"
-            numbers = [figure(it.value, decimals), figure(it.at_most, decimals)]
-            rows.append([case, it.name, *numbers, verdict])
-    return table(rows, labels=2)
-
-
-def as_json(results: dict[str, list[Figure]]) -> str:
-    cases = {case: [asdict(it) | {"met": it.met} for it in results[case]] for case in results}
-    return json.dumps(cases, indent=2)
-
-
 def main() -> None:
     choice = choose("fleet", __doc__, CASES)
-    results = run_in_folder(partial(run, choice.names))
-    print((as_json if choice.json else as_text)(results))
-    sys.exit(0 if all(it.met for figures in results.values() for it in figures) else 1)
+    report(run_in_folder(partial(run, choice.names)), as_json=choice.json)
 
 
 if __name__ == "__main__":

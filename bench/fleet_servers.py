@@ -48,10 +48,11 @@ class Redis:
 
 
 @asynccontextmanager
-async def redis(files: Path) -> AsyncIterator[Redis]:
-    prefix, port = Path(tempfile.mkdtemp(prefix="redis", dir=files)), free_port()
+async def redis(files: Path, *flags: str, port: int | None = None) -> AsyncIterator[Redis]:
+    prefix, port = Path(tempfile.mkdtemp(prefix="redis", dir=files)), port or free_port()
     argv = [find("redis-server"), "--bind", "127.0.0.1", "--port", str(port)]
-    async with listening([*argv, "--save", "", "--dir", str(prefix)], port, prefix) as server:
+    argv += ["--save", "", "--dir", str(prefix), *flags]
+    async with listening(argv, port, prefix) as server:
         yield Redis(server)
 
 
