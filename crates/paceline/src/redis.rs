@@ -123,7 +123,7 @@ impl Link {
         let connection = self.connection().await?;
         let result = command(MultiplexedConnection::clone(&connection)).await;
         // After a failover, the host's name leads to the new primary.
-        if result.as_ref().is_err_and(|error| matches!(error.code(), None | Some("READONLY"))) {
+        if result.as_ref().is_err_and(|error| matches!(code(error), None | Some("READONLY"))) {
             let mut state = self.state.lock().await;
             if matches!(&*state, State::Open(current) if Arc::ptr_eq(current, &connection)) {
                 *state = State::Closed;
@@ -170,13 +170,19 @@ impl Link {
     }
 
     fn describe(&self, error: &RedisError) -> Error {
-        let kind = match error.code() {
+        let kind = match code(error) {
             None => ErrorKind::InDoubt,
             Some("OOM") => ErrorKind::OutOfMemory,
             Some(_) => ErrorKind::NotApplied,
         };
         Error { kind, message: format!("{self}: {error}") }
     }
+}
+
+/// Before version 7, Redis reports a script's failed command as `ERR`, with its code in the text.
+fn code(error: &RedisError) -> Option<&str> {
+    let wrapped = || error.detail()?.split_once(": -")?.1.split(' ').next();
+    error.code().map(|code| if code == "ERR" { wrapped().unwrap_or(code) } else { code })
 }
 
 impl fmt::Display for Link {
@@ -188,5 +194,28 @@ impl fmt::Display for Link {
 impl fmt::Debug for Link {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         fmt::Display::fmt(self, f)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_code_is_found_inside_an_older_server_s_script_error() {
+        const SCRIPT: &str =
+            "ERR Error running script (call to f_1): @user_script:4: @user_script: 4:";
+        for (reply, expected) in [
+            (
+                format!("{SCRIPT} -READONLY You can't write against a read only replica."),
+                "READONLY",
+            ),
+            (format!("{SCRIPT} -OOM command not allowed when used memory > 'maxmemory'."), "OOM"),
+            (format!("{SCRIPT} assertion failed!"), "ERR"),
+            ("OOM command not allowed when used memory > 'maxmemory'.".into(), "OOM"),
+        ] {
+            let value = redis::parse_redis_value(format!("-{reply}\r\n").as_bytes()).unwrap();
+            assert_eq!(code(&value.extract_error().unwrap_err()), Some(expected));
+        }
     }
 }

@@ -77,3 +77,16 @@ async fn a_client_of_three_gateways_gets_one_quota_and_its_key_stays_out_of_redi
         assert!(!(redis.command(&["HGETALL", &key]) + &key).contains(CREDENTIAL));
     }
 }
+
+#[test]
+#[ignore = "needs redis-server"]
+fn the_documented_acl_is_enough() {
+    let redis = start_redis();
+    let url = redis.restricted_url();
+    let (fleet, other) = (Fleet::connect(&url, "a").unwrap(), member(&redis, "a"));
+    let line = Line::new(other.1.settings().clone()).unwrap();
+    fleet.join(API, &line);
+    until("each has half", || is_allowed(&line, 50.0) && is_allowed(&other.1, 50.0));
+    let survey = paceline::fleet::Survey::connect(&url, "a").unwrap();
+    until("both are listed", || members(&survey).len() == 2);
+}

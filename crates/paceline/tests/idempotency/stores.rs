@@ -119,9 +119,12 @@ async fn the_check_names_unsafe_settings_and_never_the_password() {
     let server = Redis::start();
     let store = KeyStore::redis(server.url()).unwrap();
     assert_eq!(store.check().await.unwrap(), [""; 0]);
+    server.command(&["config", "set", "no-appendfsync-on-rewrite", "yes"]);
+    assert!(store.check().await.unwrap()[0].contains("no-appendfsync-on-rewrite no"));
     server.command(&["config", "set", "appendfsync", "everysec"]);
     assert!(store.check().await.unwrap()[0].contains("appendfsync always"));
-    server.command(&["config", "set", "maxmemory", "1gb", "maxmemory-policy", "volatile-lru"]);
+    server.command(&["config", "set", "maxmemory", "1gb"]);
+    server.command(&["config", "set", "maxmemory-policy", "volatile-lru"]);
     assert!(store.check().await.unwrap_err().to_string().contains("noeviction"));
 
     let server = Redis::start_with(&["--requirepass", "secret1"]);
@@ -131,4 +134,19 @@ async fn the_check_names_unsafe_settings_and_never_the_password() {
         let error = store.check().await.unwrap_err();
         assert!(!format!("{store:?} {error:?}").contains("secret"));
     }
+}
+
+#[tokio::test]
+#[ignore = "needs redis-server"]
+async fn the_documented_acl_is_enough() {
+    let server = Redis::start();
+    let api = Api::new(&KeyStore::redis(server.restricted_url()).unwrap());
+    api.abandon("k").await;
+    // Long enough for a renewal.
+    tokio::time::sleep(Duration::from_millis(1_500)).await;
+    api.open_gate();
+    api.layer.drained().await;
+    assert_eq!(api.post("/wait", "k").await.body(), "run 1");
+    assert_eq!(api.post("/429", "freed").await.status(), 429);
+    assert_eq!(api.layer.snapshot().store_errors, 0);
 }

@@ -49,6 +49,14 @@ impl Redis {
         format!("redis://127.0.0.1:{}", self.port)
     }
 
+    /// The URL of a user who has only the rights that the docs ask for.
+    pub fn restricted_url(&self) -> String {
+        let rule = "acl setuser paceline on >secret ~paceline:* +@read +@write -@dangerous \
+                    +evalsha +script|load +time +select +info +config|get";
+        assert_eq!(self.command(&Vec::from_iter(rule.split(' '))), "OK");
+        format!("redis://paceline:secret@127.0.0.1:{}", self.port)
+    }
+
     /// As `kill -9` does.
     pub fn kill(&mut self) {
         let _ = self.child.kill();

@@ -10,6 +10,10 @@ use crate::redis::{Error, ErrorKind, Link};
 
 const PREFIX: &str = "paceline:idempotency:v1:";
 
+/// With these, a write is on disk before its reply, even while Redis saves in the background.
+const SYNC_SETTINGS: [(&str, &str); 2] =
+    [("appendfsync", "always"), ("no-appendfsync-on-rewrite", "no")];
+
 /// Leases run on the server's clock, so the gateways' clocks need not agree.
 const NOW: &str = "
     local time = redis.call('TIME')
@@ -137,10 +141,13 @@ impl Redis {
         if differs("aof_enabled", "1") {
             warn("forgets keys when it restarts; set appendonly yes and appendfsync always");
         } else {
-            match self.query::<(String, String)>(&["CONFIG", "GET", "appendfsync"]).await {
-                Ok((_, value)) if value == "always" => {}
-                Ok(_) => warn("can lose its newest keys in a crash; set appendfsync always"),
-                Err(_) => warn("does not answer CONFIG; make sure that it has appendfsync always"),
+            for (name, wanted) in SYNC_SETTINGS {
+                let why = match self.query::<(String, String)>(&["CONFIG", "GET", name]).await {
+                    Ok((_, value)) if value == wanted => continue,
+                    Ok(_) => "can lose its newest keys in a crash; set",
+                    Err(_) => "does not answer CONFIG; make sure that it has",
+                };
+                warnings.push(format!("{link} {why} {name} {wanted}"));
             }
         }
         Ok(warnings)
