@@ -76,6 +76,10 @@ pub(super) struct Allowance {
     /// The send whose reply it was last read from.
     number: u64,
     stale_at: Moment,
+    /// How long one report or send can hold the next call back, and when the latest was. Only a
+    /// reply corrects our count, so a count that is far out must not stop every send.
+    longest_gap: Duration,
+    last_used: Moment,
 }
 
 impl Allowance {
@@ -112,8 +116,17 @@ impl Allowance {
                 (Refill::read(None, &reading, reset, false).map(Supply::Refill), reset)
             }
         };
-        let stale_at = now + reset + STALE_AFTER;
-        *slot = supply.map(|supply| Self { supply, limit: quota.limit, since, number, stale_at });
+        let longest_gap = reset.saturating_add(STALE_AFTER);
+        let (limit, stale_at) = (quota.limit, now + longest_gap);
+        *slot = supply.map(|supply| Self {
+            supply,
+            limit,
+            since,
+            number,
+            stale_at,
+            longest_gap,
+            last_used: now,
+        });
     }
 
     pub fn limit(&self) -> Option<u64> {
@@ -129,13 +142,15 @@ impl Allowance {
     }
 
     pub fn ready_at(&self, amount: u64, lag_secs: f64) -> Moment {
-        match &self.supply {
+        let counted = match &self.supply {
             Supply::Refill(refill) => refill.ready_at(amount as f64).plus_secs(lag_secs),
             Supply::Window(window) => window.ready_at(amount as f64, lag_secs),
-        }
+        };
+        counted.min(self.last_used + self.longest_gap)
     }
 
     pub fn take(&mut self, amount: u64, now: Moment) {
+        self.last_used = now;
         match &mut self.supply {
             Supply::Refill(refill) => refill.take(amount as f64, now),
             Supply::Window(window) => window.take(amount as f64, now),

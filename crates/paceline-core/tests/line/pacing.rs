@@ -168,3 +168,25 @@ fn a_call_that_a_ceiling_cannot_serve_in_time_ends_at_once_and_is_told_the_wait(
         assert!((secs(3599)..=secs(3600)).contains(&gave_up.retry_after.unwrap()));
     }
 }
+
+#[test]
+fn quotas_of_very_different_sizes_on_one_key_do_not_shut_it_for_good() {
+    let reporting = |limit, remaining| {
+        let mut verdict = Verdict::new(Success);
+        let reset = Some(Reset::FullAgain(secs(60)));
+        verdict.requests = Some(Quota { remaining, limit: Some(limit), reset, window: None });
+        verdict
+    };
+    // The fall from one to the other looks like others' spending, which no small quota can repay.
+    let replies = [
+        reporting(10, 5),
+        reporting(10_000_000, 4_000_000),
+        reporting(10_000_000, 5),
+        reporting(10, 5),
+    ];
+    let mut sim = Sim::new(&[], move |sent| reply(replies[sent.index.min(3)]));
+    for _ in 0..10 {
+        assert_eq!(sim.call(CallOptions::default()), None);
+        sim.run_for(secs(180));
+    }
+}
