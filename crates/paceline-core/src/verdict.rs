@@ -125,6 +125,7 @@ impl Verdict {
         let quota =
             self.requests.filter(|it| self.class == Class::RateLimited && it.remaining == 0)?;
         self.wait
+            .filter(|wait| !wait.is_zero())
             .filter(|_| matches!(quota.reset, Some(Reset::FullAgain(_))) && quota.window.is_some())
     }
 }

@@ -13,6 +13,9 @@ use crate::{Class, Line, Moment, Profile, Reason, Settings, Verdict};
 
 /// A call refused this often while later ones pass is refused for its own sake.
 const REFUSALS_TO_SINGLE_OUT: u32 = 3;
+/// A call refused this often no longer believes in a turn this near, and backs off.
+const REFUSALS_TO_DOUBT_TURNS: u32 = 8;
+const NEAR_TURN: Duration = Duration::from_millis(250);
 /// Calls told the same wait return spread over this share of it, on top.
 const WAIT_SPREAD: f64 = 0.1;
 /// When a server that was working goes down, a call sleeps no longer than this plus a share of the
@@ -96,9 +99,10 @@ impl Progress {
             }
             Class::Permanent => return Err(Reason::Permanent.into()),
             _ if verdict.is_final => return stop(Reason::NotRepeatable),
-            Class::RateLimited => verdict
-                .turn()
-                .unwrap_or_else(|| self.sleep_after_refusal(settings, state, evidence)),
+            Class::RateLimited => match verdict.turn() {
+                Some(turn) => self.sleep_until_turn(settings, state, turn),
+                None => self.sleep_after_refusal(settings, state, evidence),
+            },
             _ => match backoff {
                 Some(backoff) => {
                     self.sleep_after_failure(settings, state, ticket, verdict, backoff)
@@ -166,6 +170,20 @@ impl Progress {
             return if others_pass { Evidence::None } else { Evidence::SameCall };
         }
         Evidence::NewCall
+    }
+
+    /// Turns bypass the pace, so nothing else slows a call whose turns are never honoured.
+    fn sleep_until_turn(
+        &mut self,
+        settings: &Settings,
+        state: &mut State,
+        turn: Duration,
+    ) -> Duration {
+        let excess = self.setbacks().refusals.saturating_sub(REFUSALS_TO_DOUBT_TURNS);
+        if excess == 0 || turn > NEAR_TURN {
+            return turn;
+        }
+        turn.max(settings.backoff.after_refusal(excess, &mut state.rng))
     }
 
     /// The pace spaces out refused calls, so most need no sleep of their own.

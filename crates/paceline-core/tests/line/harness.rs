@@ -325,3 +325,11 @@ pub fn first(count: usize, verdict: impl Into<Verdict>) -> impl Fn(Sent) -> (Dur
 pub fn always(verdict: impl Into<Verdict>) -> impl Fn(Sent) -> (Duration, Verdict) {
     first(usize::MAX, verdict)
 }
+
+/// A refusal from a server that keeps a slot for this call alone.
+pub fn turn(span: Duration) -> Verdict {
+    let mut verdict = wait(RateLimited, span);
+    let (reset, window) = (Some(Reset::FullAgain(span)), Some(secs(1)));
+    verdict.requests = Some(Quota { remaining: 0, limit: Some(5), reset, window });
+    verdict
+}

@@ -140,3 +140,14 @@ fn closing_ends_queued_sleeping_and_new_calls_at_once() {
         assert_eq!(sim.now(), secs(1));
     }
 }
+
+#[test]
+fn turns_that_are_never_honoured_make_no_hot_loop() {
+    for span in [ms(0), ms(1), ms(50)] {
+        let mut sim = Sim::new(&[BULK], move |_| (ms(1), turn(span)));
+        sim.start(3);
+        sim.finish();
+        assert!(sim.sends.len() < 300, "{} sends on turns of {span:?}", sim.sends.len());
+        assert!((0..3).all(|id| sim.reason(id) == Some(Reason::MaxWait)));
+    }
+}
