@@ -55,6 +55,12 @@ fn a_client_over_its_own_quota_keeps_no_shared_token_from_one_within_it() {
 }
 
 proptest! {
+    #![proptest_config(ProptestConfig {
+        rng_seed: proptest::test_runner::RngSeed::Fixed(1),
+        failure_persistence: None,
+        ..ProptestConfig::default()
+    })]
+
     #[test]
     fn no_traffic_gets_more_than_either_quota(
         bursts in (1..6u32, 1..9u32),

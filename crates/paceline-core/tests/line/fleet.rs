@@ -1,5 +1,7 @@
 //! Lines that share one ledger.
 
+mod properties;
+
 use std::cell::Cell;
 use std::rc::Rc;
 use std::task::Waker;

@@ -11,6 +11,8 @@ fn claim(ledger: &mut Ledger, member: u64, claim: Claim, now_ms: u64) -> Grant {
 }
 
 proptest! {
+    #![proptest_config(crate::properties::seeded(256))]
+
     #[test]
     fn live_shares_never_add_up_to_more_than_the_pool(
         syncs in prop::collection::vec((0..12u64, 0..=WHOLE, 0..600u64), 1..200),

@@ -8,6 +8,7 @@ mod ledger;
 mod pacing;
 mod properties;
 mod queue;
+mod server;
 mod settings;
 mod snapshots;
 mod waits;

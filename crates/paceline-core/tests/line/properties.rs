@@ -1,3 +1,6 @@
+//! Invariants under random traffic. For a longer search, set `PROPTEST_CASES` and
+//! `PROPTEST_RNG_SEED`.
+
 use proptest::collection::vec;
 use proptest::option::weighted;
 use proptest::prelude::*;
@@ -8,18 +11,31 @@ use crate::harness::*;
 
 const RATE: (&str, &str) = ("rate", "5/s");
 const CONCURRENCY: (&str, &str) = ("max_concurrency", "3");
+const COST_RATE: (&str, &str) = ("cost_rate", "100/s");
 const SETTINGS: &[(&str, &str)] = &[
     BULK,
     RATE,
     CONCURRENCY,
-    ("cost_rate", "100/s"),
+    COST_RATE,
     ("max_queue", "8"),
     ("max_keys", "3"),
     ("max_attempts", "9"),
     ("attempt_timeout", "2s"),
     ("deadline", "100s"),
     ("base", "0s"),
+    ("breaker", "2 in a row, open 1s"),
 ];
+
+/// The same cases on every run.
+pub fn seeded(cases: u32) -> ProptestConfig {
+    ProptestConfig {
+        cases,
+        rng_seed: RngSeed::Fixed(1),
+        failure_persistence: None,
+        max_shrink_iters: 1000,
+        ..ProptestConfig::default()
+    }
+}
 
 #[derive(Clone, Debug)]
 enum Action {
@@ -39,6 +55,16 @@ fn extreme_span() -> impl Strategy<Value = Duration> + Clone {
 
 fn amount() -> impl Strategy<Value = u64> + Clone {
     prop_oneof![6 => 0..150u64, 1 => select(vec![0, 1 << 53, u64::MAX - 1, u64::MAX])]
+}
+
+fn is_turn(verdict: &Verdict) -> bool {
+    let is_spent_bucket = |quota: Quota| {
+        matches!(
+            quota,
+            Quota { remaining: 0, reset: Some(Reset::FullAgain(_)), window: Some(_), .. }
+        )
+    };
+    verdict.class == RateLimited && verdict.requests.is_some_and(is_spent_bucket)
 }
 
 fn replies(
@@ -65,6 +91,7 @@ fn replies(
         Transient,
         Permanent,
     ]);
+    let turn = (span(), waits.clone().prop_map(turn));
     let parts =
         (span(), class, weighted(0.3, waits), weighted(0.1, quota.clone()), weighted(0.1, quota));
     let reply = parts.prop_map(|(latency, class, wait, requests, cost)| {
@@ -72,7 +99,7 @@ fn replies(
         (verdict.wait, verdict.requests, verdict.cost) = (wait, requests, cost);
         (latency, verdict)
     });
-    vec(reply, 1..12)
+    vec(prop_oneof![7 => reply, 1 => turn], 1..12)
 }
 
 fn actions(limits: impl Strategy<Value = Duration> + Clone) -> impl Strategy<Value = Vec<Action>> {
@@ -119,13 +146,7 @@ fn play(
 }
 
 proptest! {
-    #![proptest_config(ProptestConfig {
-        cases: 600,
-        rng_seed: RngSeed::Fixed(1),
-        failure_persistence: None,
-        max_shrink_iters: 1000,
-        ..ProptestConfig::default()
-    })]
+    #![proptest_config(seeded(600))]
 
     #[test]
     fn every_call_ends_and_no_wait_or_ceiling_is_broken(
@@ -139,7 +160,7 @@ proptest! {
         for &(at, call, sends_before, verdict) in &sim.replies {
             let Some(wait) = verdict.wait else { continue };
             let key = sim.sends.iter().find(|sent| sent.call == call).unwrap().key;
-            let holds_line = matches!(verdict.class, Success | RateLimited);
+            let holds_line = matches!(verdict.class, Success | RateLimited) && !is_turn(&verdict);
             let mut later = sim.sends[sends_before..].iter();
             let next = later.find(|sent| sent.call == call || (holds_line && sent.key == key));
             prop_assert!(next.is_none_or(|sent| sent.at >= at + wait), "{next:?} is early");
@@ -155,6 +176,61 @@ proptest! {
         if settings.contains(&CONCURRENCY) {
             prop_assert!(sim.sends.iter().all(|sent| sent.in_flight <= 3));
         }
+    }
+
+    #[test]
+    fn declared_costs_stay_under_the_cost_ceiling(
+        seed: u64,
+        replies in replies(span()),
+        mut actions in actions(span()),
+    ) {
+        let mut costs = Vec::new();
+        for action in &mut actions {
+            if let Action::Start(options, count) = action {
+                options.cost_is_declared = true;
+                costs.extend(vec![options.cost; *count]);
+            }
+        }
+        let mut sim = play(seed, &[BULK, COST_RATE], replies, &actions);
+        sim.finish();
+        // A unit takes 10 ms to come back, and the bucket holds a second's worth.
+        let mut full_at = Duration::ZERO;
+        for sent in &sim.sends {
+            full_at = full_at.max(sent.at) + ms(10 * costs[sent.call]);
+            prop_assert!(full_at <= sent.at + ms(1_001), "{sent:?} is over");
+        }
+    }
+
+    #[test]
+    fn after_any_order_of_cancellations_the_line_serves_again(
+        seed: u64,
+        settings in subsequence(SETTINGS, 0..7),
+        replies in replies(span()),
+        actions in actions(span()),
+        last_orders in vec((any::<Index>(), prop_oneof![Just(ms(0)), span()]), 1..20),
+    ) {
+        let mut sim = play(seed, &settings, replies, &actions);
+        let mut left = Vec::from_iter(0..sim.calls());
+        for (index, gap) in last_orders.iter().cycle().take(left.len()) {
+            // Without a gap, a call is dropped between being woken and being polled.
+            sim.cancel(left.swap_remove(index.index(left.len())));
+            if !gap.is_zero() {
+                sim.run_for(*gap / 10);
+            }
+        }
+        sim.finish();
+
+        // Longer than any wait, open breaker or learned pace lasts.
+        sim.run_for(secs(7_200));
+        sim.serve(always(Success));
+        prop_assert_eq!(sim.call(options(|it| it.key = 10)), None, "the probe or a lane is lost");
+        let fresh = [11, 12].map(|key| sim.start_with(options(|it| it.key = key)));
+        sim.finish();
+        prop_assert_eq!(fresh.map(|id| sim.reason(id)), [None; 2], "a lane is lost");
+        for key in 0..5 {
+            prop_assert_eq!(sim.call(options(|it| it.key = key)), None, "a slot is lost");
+        }
+        prop_assert_eq!(sim.snapshot().breaker, BreakerState::Closed);
     }
 
     #[test]
