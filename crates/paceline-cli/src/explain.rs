@@ -41,6 +41,10 @@ pub fn run(args: Args) -> Result<()> {
     ensure!(!io::stdin().is_terminal(), "no reply on stdin; {USAGE}");
     let mut input = Vec::new();
     io::stdin().take(INPUT_LIMIT).read_to_end(&mut input).context("cannot read stdin")?;
+    io::stdout().write_all(report(&args, input)?.as_bytes()).context("cannot write to stdout")
+}
+
+pub fn report(args: &Args, mut input: Vec<u8>) -> Result<String> {
     // Windows PowerShell saves redirected output as UTF-16.
     match Encoding::for_bom(&input) {
         Some((encoding, length)) if encoding == UTF_8 => drop(input.drain(..length)),
@@ -51,12 +55,11 @@ pub fn run(args: Args) -> Result<()> {
     let (head, body) = final_reply(&input)?;
     let reply = Reply { status: head.status, headers: &head.headers, body, keyed: args.keyed };
     let reading = args.provider.read(&reply, || args.now.unwrap_or_else(SystemTime::now));
-    let report = if args.json {
-        format!("{}\n", in_json(head.status, &reading))
+    if args.json {
+        Ok(format!("{}\n", in_json(head.status, &reading)))
     } else {
-        in_words(args.provider, head.status, &reading)?
-    };
-    io::stdout().write_all(report.as_bytes()).context("cannot write to stdout")
+        in_words(args.provider, head.status, &reading)
+    }
 }
 
 fn parse_instant(text: &str) -> Result<SystemTime> {

@@ -89,14 +89,14 @@ fn write(call: &mut ScriptInvocation, request: &Request) {
 }
 
 /// The script's flat answer.
-struct Reader(std::vec::IntoIter<Value>);
+pub(super) struct Reader(pub std::vec::IntoIter<Value>);
 
 impl Reader {
     fn next<T: FromRedisValue>(&mut self) -> Option<T> {
         T::from_redis_value(self.0.next()?).ok()
     }
 
-    fn replies(mut self, requests: &[Request]) -> Option<Vec<Reply>> {
+    pub fn replies(mut self, requests: &[Request]) -> Option<Vec<Reply>> {
         let now_ms = self.next()?;
         requests.iter().map(|request| self.reply(request, now_ms)).collect()
     }

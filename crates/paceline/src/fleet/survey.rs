@@ -69,7 +69,7 @@ impl Survey {
 }
 
 /// An entry is Redis's time in milliseconds, a space, and the report.
-fn read(entry: &[u8], now: u64) -> Option<MemberReport> {
+pub(super) fn read(entry: &[u8], now: u64) -> Option<MemberReport> {
     let (heard, report) = str::from_utf8(entry).ok()?.split_once(' ')?;
     let fresh = now.saturating_sub(FRESH_MS)..now.saturating_add(MOST_AHEAD_MS);
     heard.parse().ok().filter(|heard| fresh.contains(heard))?;
