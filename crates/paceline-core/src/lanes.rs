@@ -1,6 +1,6 @@
 //! The bounded set of a line's lanes, one for each key.
 
-use std::collections::BTreeMap;
+use std::collections::HashMap;
 use std::time::Duration;
 
 use crate::Moment;
@@ -18,7 +18,11 @@ pub(crate) struct Lanes {
     /// The first key seen. It alone can use the healthy path, so it is never evicted.
     home_key: Option<u64>,
     pub home: Lane,
-    others: BTreeMap<u64, Box<Lane>>,
+    others: Vec<(u64, Box<Lane>)>,
+    /// Where each key is in `others`.
+    positions: HashMap<u64, usize>,
+    /// The position last looked up. One step of a call asks for its lane several times.
+    latest: usize,
     /// Visits to the home lane since the last to any other.
     home_visits: u32,
     next_sweep: Moment,
@@ -37,7 +41,8 @@ impl Lanes {
             &mut self.home
         } else {
             self.home_visits = 0;
-            self.others.entry(key).or_default()
+            let position = self.position(key).unwrap_or_else(|| self.add(key));
+            &mut self.others[position].1
         }
     }
 
@@ -46,11 +51,35 @@ impl Lanes {
         if self.home_key == Some(key) {
             return Some(&mut self.home);
         }
-        self.others.get_mut(&key).map(Box::as_mut)
+        self.position(key).map(|position| &mut *self.others[position].1)
+    }
+
+    #[inline]
+    fn position(&mut self, key: u64) -> Option<usize> {
+        if self.others.get(self.latest).is_none_or(|(latest, _)| *latest != key) {
+            self.latest = *self.positions.get(&key)?;
+        }
+        Some(self.latest)
+    }
+
+    #[cold]
+    fn add(&mut self, key: u64) -> usize {
+        self.latest = self.others.len();
+        self.others.push((key, Box::default()));
+        self.positions.insert(key, self.latest);
+        self.latest
+    }
+
+    fn remove(&mut self, key: u64) {
+        let Some(position) = self.positions.remove(&key) else { return };
+        self.others.swap_remove(position);
+        if let Some((moved, _)) = self.others.get(position) {
+            self.positions.insert(*moved, position);
+        }
     }
 
     pub fn iter(&self) -> impl Iterator<Item = &Lane> {
-        std::iter::once(&self.home).chain(self.others.values().map(Box::as_ref))
+        std::iter::once(&self.home).chain(self.others.iter().map(|(_, lane)| &**lane))
     }
 
     /// Whether `key` has a lane or can have one, after forgetting the idlest if need be.
@@ -58,7 +87,7 @@ impl Lanes {
         let has_room = |lanes: &Self| lanes.others.len() + 1 < max_keys;
         if self.home_key.is_none_or(|home| home == key)
             || has_room(self)
-            || self.others.contains_key(&key)
+            || self.position(key).is_some()
         {
             return true;
         }
@@ -73,13 +102,34 @@ impl Lanes {
     fn sweep(&mut self, count: usize, now: Moment) {
         let idle = self.others.iter().filter(|(_, lane)| !lane.is_busy(now));
         let mut idle: Vec<_> =
-            idle.map(|(&key, lane)| (!lane.is_healthy(), lane.last_used, key)).collect();
+            idle.map(|(key, lane)| (!lane.is_healthy(), lane.last_used, *key)).collect();
         idle.sort_unstable();
         if idle.is_empty() {
             self.next_sweep = now + SWEEP_REST;
         }
         for (_, _, key) in idle.into_iter().take(count) {
-            self.others.remove(&key);
+            self.remove(key);
+        }
+    }
+}
+
+#[cfg(all(test, not(loom)))]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn each_key_keeps_its_own_lane_while_others_are_evicted() {
+        const MAX_KEYS: usize = 16;
+        let (mut lanes, mut random) = (Lanes::default(), fastrand::Rng::with_seed(1));
+        for step in 0..5_000 {
+            let (key, now) = (random.u64(1..40), Moment::ZERO.plus_secs(f64::from(step)));
+            assert!(lanes.make_room(key, MAX_KEYS, now));
+            let owner = if lanes.find(key).is_some() { key } else { 0 };
+            let lane = lanes.get(key);
+            assert_eq!(lane.newest_success, owner);
+            (lane.newest_success, lane.last_used) = (key, now);
+            assert!(lanes.iter().count() <= MAX_KEYS);
+            assert_eq!(lanes.positions.len(), lanes.others.len());
         }
     }
 }
