@@ -64,7 +64,8 @@ impl<'a, I: Clone, T, E> Run<'a, I, T, E> {
                 self.ledger.abandon(Some(Reason::MaxElapsed), None);
                 continue;
             };
-            let is_early = self.call.line.shared.now() < self.resend_at;
+            let is_early =
+                self.resend_at > Moment::ZERO && self.call.line.shared.now() < self.resend_at;
             match is_early.then(|| attempts.sleep_until(self.resend_at)) {
                 Some(Err(gave_up)) => self.give_up(&gave_up),
                 _ => return self.attempts.as_mut(),
@@ -75,12 +76,16 @@ impl<'a, I: Clone, T, E> Run<'a, I, T, E> {
     /// A call with what is left of the chunk's limits, unless `max_elapsed` has passed.
     fn begin_call(&mut self) -> Option<Attempts<&'a Shared>> {
         let (line, mut options) = (self.call.line, self.call.options);
-        let (now, sends) = (line.shared.now(), self.ledger.sends());
+        let sends = self.ledger.sends();
         if sends == 0 {
-            (self.chunk_began, self.resend_at) = (now, Moment::ZERO);
+            self.resend_at = Moment::ZERO;
         }
-        options.deadline = self.deadline.map(|deadline| deadline - now);
+        options.deadline = self.deadline.map(|deadline| deadline - line.shared.now());
         if let Some(within) = options.max_elapsed.or(line.settings().max_elapsed) {
+            let now = line.shared.now();
+            if sends == 0 {
+                self.chunk_began = now;
+            }
             options.max_elapsed = Some(within.checked_sub(now - self.chunk_began)?);
         }
         let mut attempts = line.attempts(self.call.name, options);
