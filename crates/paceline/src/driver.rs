@@ -48,49 +48,55 @@ fn begun<'a, 'line>(
 }
 
 /// Runs one call to its end.
-pub(crate) async fn drive(
+#[allow(clippy::manual_async_fn, reason = "an `async fn` would hold its arguments twice")]
+pub(crate) fn drive(
     line: &Line,
     options: &CallOptions,
     throttle: Option<&Throttle>,
     operation: &mut impl Operation,
-) -> Finished {
-    let mut pass = if throttle.is_none() { line.pass(options) } else { None };
-    let mut slot = None;
-    // Boxed, so that a healthy call's future is small.
-    let mut attempts = None;
-    let gave_up = loop {
-        let turn = match (&pass, throttle) {
-            (Some(pass), _) => Ok(Attempt::first(pass, options)),
-            (None, None) => poll_fn(|cx| begun(&mut attempts, line, options).poll_turn(cx)).await,
-            (None, Some(throttle)) => {
-                Box::pin(throttle.turn(line, begun(&mut attempts, line, options), &mut slot)).await
+) -> impl Future<Output = Finished> {
+    async move {
+        let mut pass = if throttle.is_none() { line.pass(options) } else { None };
+        let mut slot = None;
+        // Boxed, so that a healthy call's future is small.
+        let mut attempts = None;
+        let gave_up = loop {
+            let turn = match (&pass, throttle) {
+                (Some(pass), _) => Ok(Attempt::first(pass, options)),
+                (None, None) => {
+                    poll_fn(|cx| begun(&mut attempts, line, options).poll_turn(cx)).await
+                }
+                (None, Some(throttle)) => {
+                    Box::pin(throttle.turn(line, begun(&mut attempts, line, options), &mut slot))
+                        .await
+                }
+            };
+            let attempt = match turn {
+                Ok(attempt) => attempt,
+                Err(gave_up) => break Some(gave_up),
+            };
+            let mut verdict = Verdict::new(Class::TimedOut);
+            if attempt.run(pin!(operation.attempt(line, &mut verdict))).await.is_none() {
+                operation.discard();
+                verdict = Verdict::new(Class::TimedOut);
+            }
+            if !matches!(verdict.class, Class::Success | Class::Permanent) {
+                verdict.is_final |=
+                    !operation.can_resend() || (verdict.may_have_run && !operation.is_repeatable());
+            }
+            match pass.take().map(|pass| pass.succeed(&verdict, options)) {
+                Some(Ok(())) => break None,
+                Some(Err(pass)) => attempts = Some(Box::new(Attempts::after(pass, NAME, *options))),
+                None => {}
+            }
+            match begun(&mut attempts, line, options).settle(&verdict) {
+                Settled::Done => break None,
+                Settled::Retry(_) => {}
+                Settled::GaveUp(gave_up) => break Some(gave_up),
             }
         };
-        let attempt = match turn {
-            Ok(attempt) => attempt,
-            Err(gave_up) => break Some(gave_up),
-        };
-        let mut verdict = Verdict::new(Class::TimedOut);
-        if attempt.run(pin!(operation.attempt(line, &mut verdict))).await.is_none() {
-            operation.discard();
-            verdict = Verdict::new(Class::TimedOut);
-        }
-        if !matches!(verdict.class, Class::Success | Class::Permanent) {
-            verdict.is_final |=
-                !operation.can_resend() || (verdict.may_have_run && !operation.is_repeatable());
-        }
-        match pass.take().map(|pass| pass.succeed(&verdict, options)) {
-            Some(Ok(())) => break None,
-            Some(Err(pass)) => attempts = Some(Box::new(Attempts::after(pass, NAME, *options))),
-            None => {}
-        }
-        match begun(&mut attempts, line, options).settle(&verdict) {
-            Settled::Done => break None,
-            Settled::Retry(_) => {}
-            Settled::GaveUp(gave_up) => break Some(gave_up),
-        }
-    };
-    let (attempts, waited) =
-        attempts.map_or((1, Duration::ZERO), |all| (all.count(), all.waited()));
-    Finished { gave_up, attempts, waited, slot }
+        let (attempts, waited) =
+            attempts.map_or((1, Duration::ZERO), |all| (all.count(), all.waited()));
+        Finished { gave_up, attempts, waited, slot }
+    }
 }

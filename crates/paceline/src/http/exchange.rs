@@ -4,6 +4,7 @@
 use std::cell::RefCell;
 use std::future::poll_fn;
 use std::num::NonZeroU64;
+use std::pin::Pin;
 use std::time::{Duration, SystemTime};
 
 use http::{HeaderName, HeaderValue};
@@ -65,6 +66,13 @@ fn new_key() -> HeaderValue {
         .expect("a UUID is ASCII")
 }
 
+/// Boxes a call's future. Allocating first lets it be built in place, where `Box::pin` would copy
+/// all of it, though most is room for later states.
+#[inline(always)]
+pub(super) fn boxed<F>(make: impl FnOnce() -> F) -> Pin<Box<F>> {
+    Box::into_pin(Box::write(Box::new_uninit(), make()))
+}
+
 /// One call, by any client: [`plan`](Self::plan) it, have the driver run it, and
 /// [`finish`](Self::finish) it. It stays in one place throughout, since it is large.
 pub(super) struct Exchange<C: Client> {
@@ -91,43 +99,46 @@ pub(super) struct Exchange<C: Client> {
 }
 
 impl<C: Client> Operation for Exchange<C> {
-    async fn attempt(&mut self, line: &Line, verdict: &mut Verdict) {
-        self.last = None;
-        self.is_in_doubt |= self.is_unanswered;
-        self.may_have_run |= std::mem::take(&mut self.is_unanswered);
-        if let Err(error) = poll_fn(|cx| self.client.poll_ready(cx)).await {
-            // By tower's contract, a service that fails to get ready is of no further use.
-            *verdict = Verdict::new(Class::Permanent).never_ran();
-            self.last = Some(Err((ErrorKind::Connect, error)));
-            return;
-        }
+    #[allow(clippy::manual_async_fn, reason = "an `async fn` would hold its arguments twice")]
+    fn attempt(&mut self, line: &Line, verdict: &mut Verdict) -> impl Future<Output = ()> {
+        async move {
+            self.last = None;
+            self.is_in_doubt |= self.is_unanswered;
+            self.may_have_run |= std::mem::take(&mut self.is_unanswered);
+            if let Err(error) = poll_fn(|cx| self.client.poll_ready(cx)).await {
+                // By tower's contract, a service that fails to get ready is of no further use.
+                *verdict = Verdict::new(Class::Permanent).never_ran();
+                self.last = Some(Err((ErrorKind::Connect, error)));
+                return;
+            }
 
-        self.is_unanswered = true;
-        match self.client.send().await {
-            Ok(response) => self.last = Some(Ok(C::accept(response))),
-            Err(error) => self.sort(error, verdict),
-        }
-        match self.extent_to_peek() {
-            Peek::Nothing => self.read(line, None, verdict),
-            // Peeking is boxed to keep its timer out of every healthy call's future.
-            extent => Box::pin(self.peek_and_read(line, extent, verdict)).await,
-        }
-        self.is_unanswered = false;
-        self.may_have_run |= verdict.may_have_run;
-        self.is_in_doubt |= verdict.may_have_run && !self.is_rejected(verdict);
+            self.is_unanswered = true;
+            match self.client.send().await {
+                Ok(response) => self.last = Some(Ok(C::accept(response))),
+                Err(error) => self.sort(error, verdict),
+            }
+            match self.extent_to_peek() {
+                Peek::Nothing => self.read(line, None, verdict),
+                // Peeking is boxed to keep its timer out of every healthy call's future.
+                extent => Box::pin(self.peek_and_read(line, extent, verdict)).await,
+            }
+            self.is_unanswered = false;
+            self.may_have_run |= verdict.may_have_run;
+            self.is_in_doubt |= verdict.may_have_run && !self.is_rejected(verdict);
 
-        if let Some(estimate) = self.unsettled.filter(|_| verdict.class == Class::Success) {
-            self.meter(line, estimate.get());
-        }
-        if verdict.class.is_failure() {
-            if let Some(error) = self.client.replay().take_failure() {
-                // The caller's body broke, so the failure says nothing about the server.
-                verdict.class = Class::Permanent;
-                self.last =
-                    self.last.take().map(|last| last.or(Err((ErrorKind::RequestBody, error))));
-            } else if verdict.may_have_run && self.unread_body_decides() {
-                let rest = self.client.replay_mut().record_rest();
-                let _ = Box::pin(timeout(failure_patience(line, self.patience), rest)).await;
+            if let Some(estimate) = self.unsettled.filter(|_| verdict.class == Class::Success) {
+                self.meter(line, estimate.get());
+            }
+            if verdict.class.is_failure() {
+                if let Some(error) = self.client.replay().take_failure() {
+                    // The caller's body broke, so the failure says nothing about the server.
+                    verdict.class = Class::Permanent;
+                    self.last =
+                        self.last.take().map(|last| last.or(Err((ErrorKind::RequestBody, error))));
+                } else if verdict.may_have_run && self.unread_body_decides() {
+                    let rest = self.client.replay_mut().record_rest();
+                    let _ = Box::pin(timeout(failure_patience(line, self.patience), rest)).await;
+                }
             }
         }
     }
@@ -169,6 +180,10 @@ impl<C: Client> Exchange<C> {
 
     pub(super) fn client_mut(&mut self) -> &mut C {
         &mut self.client
+    }
+
+    pub(super) fn response_mut(&mut self) -> Option<&mut C::Response> {
+        self.last.as_mut()?.as_mut().ok()
     }
 
     /// Settles the call's preset and key, and returns what it asks of the line.
@@ -231,6 +246,7 @@ impl<C: Client> Exchange<C> {
         Ok(())
     }
 
+    #[cold]
     fn meter(&mut self, line: &Line, estimate: u64) {
         let Some(Ok(response)) = &self.last else { return };
         let Some(usage) = self.provider.usage(response.headers()) else { return };
@@ -349,10 +365,8 @@ impl<C: Client> Exchange<C> {
             && finished.waited.is_zero()
             && finished.gave_up.is_none()
             && self.generated_key.is_none();
-        if is_plain
-            && matches!(self.last, Some(Ok(_)))
-            && let Some(Ok(response)) = self.last.take()
-        {
+        if is_plain && let Some(Ok(_)) = self.last {
+            let Some(Ok(response)) = self.last.take() else { unreachable!("it was just seen") };
             return Ok(response);
         }
         self.finish_with_outcome(finished)

@@ -15,7 +15,7 @@ use tower_layer::Layer;
 use tower_service::Service;
 
 use super::client::{Client, Target};
-use super::exchange::Exchange;
+use super::exchange::{Exchange, boxed};
 use super::headers::KeptHeaders;
 use super::replay::Replay;
 use super::{
@@ -124,6 +124,21 @@ where
             self.line = Lease::Own(Arc::new(line.clone()));
         }
         self.was_called = true;
+        boxed(|| self.start(request))
+    }
+}
+
+impl<S: Clone> Pace<S> {
+    #[inline(always)]
+    fn start<B, R>(
+        &self,
+        request: Request<B>,
+    ) -> impl Future<Output = Result<Response<ResponseBody<R>>, Error>> + use<S, B, R>
+    where
+        S: Service<Request<RequestBody<B>>, Response = Response<R>, Error: Into<BoxError>>,
+        B: Body<Data = Bytes, Error: Into<BoxError>> + Unpin,
+        R: Body<Data = Bytes> + Unpin,
+    {
         let (line, provider, service) = (self.line.clone(), self.provider, self.inner.clone());
         let (head, body) = request.into_parts();
         let mut exchange = Exchange::new(Sender {
@@ -132,7 +147,7 @@ where
             headers: KeptHeaders::default(),
             body: Replay::new(body),
         });
-        Box::pin(async move {
+        async move {
             let mut options = {
                 let asked = exchange.client_mut().head.extensions.remove::<RequestOptions>();
                 exchange.plan(provider, &asked.unwrap_or_default())
@@ -142,13 +157,12 @@ where
                 Box::pin(exchange.estimate(line.get(), &mut options)).await?;
             }
             let throttle = exchange.client_mut().head.extensions.remove::<Throttle>();
-            let finished = drive(line.get(), &options, throttle.as_ref(), &mut exchange).await;
-            let mut result = exchange.finish(&finished);
-            if let (Some(slot), Ok(response)) = (finished.slot, &mut result) {
-                response.body_mut().throttle_slot = Some(slot);
+            let mut finished = drive(line.get(), &options, throttle.as_ref(), &mut exchange).await;
+            if let (Some(slot), Some(response)) = (finished.slot.take(), exchange.response_mut()) {
+                response.body_mut().hold_throttle(slot);
             }
-            result
-        })
+            exchange.finish(&finished)
+        }
     }
 }
 
@@ -210,11 +224,14 @@ where
 
     #[inline]
     fn send(&mut self) -> impl Future<Output = Result<Response<R>, S::Error>> {
-        let mut request = Request::new(self.body.next_body());
-        *request.method_mut() = self.head.method.clone();
-        *request.uri_mut() = self.head.uri.clone();
+        let body = self.body.next_body();
+        let (method, uri) = (self.head.method.clone(), self.head.uri.clone());
+        let headers = self.headers.for_attempt(&mut self.head.headers);
+        let mut request = Request::new(body);
+        *request.method_mut() = method;
+        *request.uri_mut() = uri;
         *request.version_mut() = self.head.version;
-        *request.headers_mut() = self.headers.for_attempt(&mut self.head.headers);
+        *request.headers_mut() = headers;
         // An emptied map would still be allocated anew.
         if !self.head.extensions.is_empty() {
             *request.extensions_mut() = self.head.extensions.clone();

@@ -22,18 +22,33 @@ type Frames<E> = VecDeque<Result<Frame<Bytes>, E>>;
 ///
 /// Under a concurrency limit it holds the call's slot until it ends or is dropped.
 pub struct ResponseBody<R: Body> {
-    /// Boxed, since most responses have none and are moved several times.
-    peeked: Option<Box<Frames<R::Error>>>,
     /// `None` once it has ended or failed.
     rest: Option<R>,
+    /// Boxed, since most responses have none and are moved several times.
+    extras: Option<Box<Extras<R::Error>>>,
+}
+
+struct Extras<E> {
+    peeked: Frames<E>,
     slot: Option<Slot>,
-    pub(super) throttle_slot: Option<Slot>,
+    throttle_slot: Option<Slot>,
     meter: Option<Box<Meter>>,
 }
 
 impl<R: Body<Data = Bytes> + Unpin> ResponseBody<R> {
     pub(super) fn new(body: R) -> Self {
-        Self { peeked: None, rest: Some(body), slot: None, throttle_slot: None, meter: None }
+        Self { rest: Some(body), extras: None }
+    }
+
+    fn extras(&mut self) -> &mut Extras<R::Error> {
+        self.extras.get_or_insert_with(|| {
+            Box::new(Extras { peeked: Frames::new(), slot: None, throttle_slot: None, meter: None })
+        })
+    }
+
+    /// Keeps the call's slot at its throttle until the body ends or is dropped.
+    pub(super) fn hold_throttle(&mut self, slot: Slot) {
+        self.extras().throttle_slot = Some(slot);
     }
 
     /// Returns the start of the body: up to [`BODY_LIMIT`] bytes, or as many as are enough, or
@@ -47,14 +62,12 @@ impl<R: Body<Data = Bytes> + Unpin> ResponseBody<R> {
                     Some(Ok(Ok(mut chunk))) => {
                         let room = BODY_LIMIT - start.len();
                         start.extend_from_slice(&chunk.split_to(room.min(chunk.len())));
-                        self.peeked
-                            .get_or_insert_default()
+                        self.extras()
+                            .peeked
                             .extend((!chunk.is_empty()).then(|| Ok(Frame::data(chunk))));
                     }
-                    Some(Ok(Err(trailers))) => {
-                        self.peeked.get_or_insert_default().push_back(Ok(trailers))
-                    }
-                    Some(Err(error)) => self.peeked.get_or_insert_default().push_back(Err(error)),
+                    Some(Ok(Err(trailers))) => self.extras().peeked.push_back(Ok(trailers)),
+                    Some(Err(error)) => self.extras().peeked.push_back(Err(error)),
                     None => break,
                 }
             }
@@ -64,13 +77,13 @@ impl<R: Body<Data = Bytes> + Unpin> ResponseBody<R> {
 
         let start = Bytes::from(start);
         if !start.is_empty() {
-            self.peeked.get_or_insert_default().push_front(Ok(Frame::data(start.clone())));
+            self.extras().peeked.push_front(Ok(Frame::data(start.clone())));
         }
         start
     }
 
     fn last_peeked(&self) -> Option<&Result<Frame<Bytes>, R::Error>> {
-        self.peeked.as_ref()?.back()
+        self.extras.as_ref()?.peeked.back()
     }
 
     /// Whether peeking ran into an error.
@@ -87,8 +100,9 @@ impl<R: Body<Data = Bytes> + Unpin> ResponseBody<R> {
         let next = ready!(Pin::new(&mut *rest).poll_frame(cx));
         if !matches!(&next, Some(Ok(frame)) if frame.is_data()) || rest.is_end_stream() {
             self.rest = None;
-            self.slot = None;
-            self.throttle_slot = None;
+            if let Some(extras) = &mut self.extras {
+                (extras.slot, extras.throttle_slot) = (None, None);
+            }
         }
         Poll::Ready(next)
     }
@@ -123,12 +137,12 @@ impl<R: Body<Data = Bytes> + Unpin> Answer for Response<ResponseBody<R>> {
     }
 
     fn hold(mut self, slot: Slot) -> Self {
-        self.body_mut().slot = Some(slot);
+        self.body_mut().extras().slot = Some(slot);
         self
     }
 
     fn meter(mut self, meter: Box<Meter>) -> Self {
-        self.body_mut().meter = Some(meter);
+        self.body_mut().extras().meter = Some(meter);
         self
     }
 }
@@ -141,16 +155,16 @@ impl<R: Body<Data = Bytes> + Unpin> Body for ResponseBody<R> {
         mut self: Pin<&mut Self>,
         cx: &mut Context<'_>,
     ) -> Poll<Option<Result<Frame<Bytes>, R::Error>>> {
-        let next = match self.peeked.as_deref_mut().and_then(VecDeque::pop_front) {
+        let next = match self.extras.as_mut().and_then(|extras| extras.peeked.pop_front()) {
             Some(next) => Some(next),
             None => ready!(self.poll_rest(cx)),
         };
-        if let Some(meter) = &mut self.meter {
+        if let Some(Extras { meter: Some(meter), .. }) = self.extras.as_deref_mut() {
             if let Some(chunk) = next.as_ref().and_then(|next| next.as_ref().ok()?.data_ref()) {
                 meter.usage.read(chunk);
             }
             if self.is_end_stream() {
-                self.meter = None;
+                self.extras().meter = None;
             }
         }
         Poll::Ready(next)
@@ -162,7 +176,7 @@ impl<R: Body<Data = Bytes> + Unpin> Body for ResponseBody<R> {
 
     fn size_hint(&self) -> SizeHint {
         let mut peeked = 0;
-        for next in self.peeked.as_deref().into_iter().flatten() {
+        for next in self.extras.iter().flat_map(|extras| &extras.peeked) {
             match next.as_ref().ok().and_then(Frame::data_ref) {
                 Some(chunk) => peeked += chunk.len() as u64,
                 // With an exact size, a server would end the message before the error or trailers.
