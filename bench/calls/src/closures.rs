@@ -9,14 +9,14 @@ use backon::{BlockingRetryable, Retryable};
 use paceline::Line;
 
 use crate::peers::{BACKOFF, Failed, LOW_RATE, Peers, limited_line, line_at};
-use crate::row::{Row, Work, awaiting, blocking, leak};
+use crate::row::{Row, awaiting, blocking, leak};
 
 #[inline]
-fn work() -> Result<u64, Failed> {
+pub fn work() -> Result<u64, Failed> {
     black_box(Ok(1))
 }
 
-async fn ready() -> Result<u64, Failed> {
+pub async fn ready() -> Result<u64, Failed> {
     work()
 }
 
@@ -58,13 +58,7 @@ async fn alone() -> Result<u64, Failed> {
 pub fn rows() -> Vec<Row> {
     let (line, limited, peers) = (leak(Line::default()), leak(limited_line()), leak(Peers::new()));
     let (slow, slow_peers) = (leak(line_at(LOW_RATE)), leak(Peers::at(LOW_RATE)));
-    let row = |name: &str, target, paceline: Work, peers: Work| Row {
-        name: name.to_owned(),
-        target,
-        paceline,
-        peers,
-        bare: None,
-    };
+    let row = Row::new;
     vec![
         row(
             "call_blocking",

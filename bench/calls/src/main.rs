@@ -4,9 +4,11 @@
 //! `bench/run calls ROW paceline|peers|bare COUNT` makes COUNT calls untimed, for a profiler.
 
 mod closures;
+mod features;
 mod peers;
 mod reqwest_rows;
 mod row;
+mod server_rows;
 mod tower_rows;
 mod waiting;
 
@@ -14,8 +16,9 @@ use std::process::ExitCode;
 
 fn main() -> ExitCode {
     let arguments: Vec<String> = std::env::args().skip(1).collect();
-    let rows = [closures::rows(), tower_rows::rows(), reqwest_rows::rows()].into_iter().flatten();
-    let mut rows = rows.collect::<Vec<_>>();
+    let rows =
+        [closures::rows, features::rows, tower_rows::rows, reqwest_rows::rows, server_rows::rows];
+    let mut rows: Vec<_> = rows.into_iter().flat_map(|rows| rows()).collect();
     match arguments.as_slice() {
         [] | [_] => {
             let filter = arguments.first().map_or("", String::as_str);

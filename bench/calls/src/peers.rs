@@ -12,9 +12,12 @@ use paceline::{Line, Rate};
 use throttle_net::RetryBudget;
 
 /// Calls a second, and the burst: high enough that no call waits.
-const RATE: NonZeroU32 = NonZeroU32::new(1_000_000_000).unwrap();
+pub const RATE: NonZeroU32 = NonZeroU32::new(1_000_000_000).unwrap();
 /// Too low for sends to be prepaid, so each reads the clock. The burst keeps them from waiting.
 pub const LOW_RATE: NonZeroU32 = NonZeroU32::new(1_000).unwrap();
+pub const QUOTA: Quota = Quota::per_second(RATE);
+/// The failures that open a breaker.
+pub const IN_A_ROW: u32 = 5;
 const ATTEMPT_TIMEOUT: Duration = Duration::from_secs(30);
 pub const BACKOFF: ExponentialBuilder = ExponentialBuilder::new().with_jitter();
 
@@ -49,8 +52,10 @@ impl Peers {
     }
 
     pub fn at(rate: NonZeroU32) -> Self {
-        let policy =
-            failure_policy::consecutive_failures(5, backoff::constant(Duration::from_secs(5)));
+        let policy = failure_policy::consecutive_failures(
+            IN_A_ROW,
+            backoff::constant(Duration::from_secs(5)),
+        );
         Self {
             breaker: Config::new().failure_policy(policy).build(),
             budget: RetryBudget::new(0.2, 10),
@@ -62,7 +67,7 @@ impl Peers {
     #[inline]
     pub fn call_blocking<T>(&self, operation: impl Fn() -> Result<T, Failed>) -> Result<T, Failed> {
         self.budget.deposit();
-        let attempt = || self.permit().and_then(|()| self.record(operation()));
+        let attempt = || self.guard(&operation);
         attempt.retry(BACKOFF).when(|_| self.budget.try_withdraw()).call()
     }
 
@@ -100,6 +105,12 @@ impl Peers {
             tokio::time::timeout(ATTEMPT_TIMEOUT, operation()).await.unwrap_or(Err(Failed))
         })
         .await
+    }
+
+    /// The breaker alone.
+    #[inline]
+    pub fn guard<T>(&self, operation: impl Fn() -> Result<T, Failed>) -> Result<T, Failed> {
+        self.permit().and_then(|()| self.record(operation()))
     }
 
     #[inline]

@@ -13,6 +13,8 @@ const ROUNDS: usize = 15;
 const ROUND_LENGTH: Duration = Duration::from_millis(10);
 const TRIAL_CALLS: u32 = 5_000;
 
+pub const TENANTS: usize = 1_000;
+
 /// Makes that many calls on this thread.
 pub type Work = Box<dyn Fn(u32) + Sync>;
 
@@ -27,6 +29,14 @@ pub struct Row {
 }
 
 impl Row {
+    pub fn new(name: impl Into<String>, target: f64, paceline: Work, peers: Work) -> Self {
+        Self { name: name.into(), target, paceline, peers, bare: None }
+    }
+
+    pub fn over(self, bare: Work) -> Self {
+        Self { bare: Some(bare), ..self }
+    }
+
     pub fn side(&self, name: &str) -> Option<&Work> {
         match name {
             "paceline" => Some(&self.paceline),
@@ -90,6 +100,12 @@ pub fn print_table(rows: &[Row]) {
         let mark = if one.max(two) > target { ", missed" } else { "" };
         println!("| {name} | {ours} | {peers} | {bare} | {one:.2} / {two:.2} | {target}{mark} |");
     }
+}
+
+/// The next caller, in no order that a cache or a predictor could learn.
+#[inline]
+pub fn tenant() -> usize {
+    fastrand::usize(..TENANTS)
 }
 
 pub fn runtime() -> Runtime {
