@@ -151,7 +151,8 @@ impl Pacing {
     ) {
         self.slots.on_success(ticket, now);
         let is_overflowing = |quota: Quota| {
-            let is_full = quota.remaining > 1 && quota.limit == Some(quota.remaining + 1);
+            let is_full =
+                quota.remaining > 1 && quota.limit == Some(quota.remaining.saturating_add(1));
             is_full && matches!(quota.reset, Some(Reset::FullAgain(_)))
         };
         // The learned pace was for a spent quota, and now only wastes it.

@@ -55,7 +55,7 @@ impl Refill {
         let wait = reading.wait.filter(|_| published.is_none());
         if let Some(wait) = wait.filter(|&wait| !is_rounded(wait) && remaining < amount) {
             // An exact wait gives the level's fraction, or its debt.
-            if limit > amount && full_in > wait + Duration::from_millis(10) {
+            if limit > amount && full_in.saturating_sub(wait) > Duration::from_millis(10) {
                 per_second = (limit - amount) / (full_in - wait).as_secs_f64();
             }
             left = amount - per_second * wait.as_secs_f64();

@@ -190,3 +190,22 @@ fn quotas_of_very_different_sizes_on_one_key_do_not_shut_it_for_good() {
         sim.run_for(secs(180));
     }
 }
+
+#[test]
+fn the_largest_quota_that_a_reply_can_report_overflows_nothing() {
+    let mut roomy = Verdict::new(Success);
+    roomy.requests = Some(Quota { remaining: u64::MAX, limit: None, reset: None, window: None });
+    let refusal = turn(secs(1));
+    let mut sim =
+        Sim::new(&[BULK], move |sent| reply(if sent.index < 3 { refusal } else { roomy }));
+    assert_eq!(sim.call(CallOptions::default()), None);
+}
+
+#[test]
+fn the_longest_wait_beside_a_spent_quota_overflows_nothing() {
+    let mut refusal = wait(RateLimited, Duration::MAX);
+    let reset = Some(Reset::FullAgain(secs(60)));
+    refusal.requests = Some(Quota { remaining: 0, limit: Some(5), reset, window: None });
+    let mut sim = Sim::new(&[], always(refusal));
+    assert_eq!(sim.call(CallOptions::default()).unwrap().reason, Reason::MaxWait);
+}
