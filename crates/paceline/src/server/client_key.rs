@@ -50,6 +50,7 @@ impl ClientKey {
         Self { proxies: self.proxies.iter().copied().chain(proxies).collect(), ..self }
     }
 
+    #[cfg(any(feature = "redis", feature = "sqlite"))]
     pub(crate) fn is_header(&self) -> bool {
         self.header.is_some()
     }
