@@ -143,14 +143,28 @@ impl Recording {
             self.trailers = frame.trailers_ref().cloned().map(Box::new);
             return Ok(());
         };
-        let fits = data.len() <= self.limit - self.data.len();
-        let size = u32::try_from(data.len()).ok().filter(|_| fits).ok_or(Overflow::TooLarge)?;
+        if data.len() > self.limit - self.data.len() {
+            return Err(Overflow::TooLarge);
+        }
+        self.make_room(self.data.len() + data.len())?;
+        self.data.extend_from_slice(data);
+        Ok(())
+    }
+
+    /// Doubles the buffer as `Vec` would, but never past the limit, and counts all of it.
+    fn make_room(&mut self, needed: usize) -> Result<(), Overflow> {
+        let capacity = self.data.capacity();
+        if needed <= capacity {
+            return Ok(());
+        }
+        let grown = capacity.saturating_mul(2).clamp(needed, self.limit);
+        let size = u32::try_from(grown - capacity).or(Err(Overflow::TooLarge))?;
         let more = self.memory.clone().try_acquire_many_owned(size).or(Err(Overflow::NoMemory))?;
         match &mut self.held {
             Some(held) => held.merge(more),
             None => self.held = Some(more),
         }
-        self.data.extend_from_slice(data);
+        self.data.reserve_exact(grown - self.data.len());
         Ok(())
     }
 
@@ -167,5 +181,26 @@ impl Recording {
 impl AsRef<[u8]> for Recording {
     fn as_ref(&self) -> &[u8] {
         &self.data
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_recording_takes_only_the_memory_that_it_counts_and_never_more_than_its_limit() {
+        const LIMIT: usize = 1000;
+        let memory = Arc::new(Semaphore::new(LIMIT));
+        let mut recording = Recording::new(LIMIT, &memory);
+        let frame = Frame::data(Bytes::from_static(&[7; 100]));
+        for _ in 0..10 {
+            assert!(recording.push(&frame).is_ok());
+            assert_eq!(recording.data.capacity(), LIMIT - memory.available_permits());
+        }
+        assert!(matches!(recording.push(&frame), Err(Overflow::TooLarge)));
+        assert_eq!(recording.data(), [7; LIMIT]);
+        drop(recording);
+        assert_eq!(memory.available_permits(), LIMIT);
     }
 }

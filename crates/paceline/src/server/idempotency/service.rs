@@ -100,8 +100,10 @@ where
     if body.size_hint().lower() > limit as u64 {
         return Err(answers::too_large(limit).into());
     }
+    // A declared length only stops the buffer's growth: memory is taken as bytes come.
+    let most = body.size_hint().upper().map_or(limit, |upper| upper.min(limit as u64) as usize);
     let mut body = pin!(body);
-    let mut recording = Recording::new(limit, &layer.shared.request_memory);
+    let mut recording = Recording::new(most, &layer.shared.request_memory);
     let broken = |_| answers::upload_broken();
     while let Some(frame) = call::next_frame(body.as_mut()).await.map_err(broken)? {
         recording.push(&frame).map_err(|overflow| match overflow {
