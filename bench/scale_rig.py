@@ -20,7 +20,7 @@ from servers import POLL_SECONDS
 # writable memory whether or not it has been touched.
 MEMORY_CAP = 512 * MIB
 # Far more than any case takes; it only ends a hang.
-CASE_SECONDS = 180
+CASE_SECONDS = 600
 BLOCK = b"x" * (MIB // 16)
 
 
