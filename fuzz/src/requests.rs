@@ -10,7 +10,7 @@ use http::{HeaderMap, Method, Request, Response};
 use http_body_util::Empty;
 use paceline::Line;
 use paceline::http::PaceLayer;
-use paceline_http::{Provider, credential_key_in, strip_hop_by_hop};
+use paceline_http::{Provider, credential_key, strip_hop_by_hop};
 use serde_json::Value as Json;
 use tower::{Layer, ServiceExt, service_fn};
 
@@ -77,7 +77,7 @@ fn skimmer(input: &[u8]) {
 fn estimate(body: &[u8]) {
     let paths = ["/v1/chat/completions", "/v1/responses", "/v1/messages", "/m:generateContent"];
     let is_repeatable = |provider: Provider, path| {
-        provider.is_repeatable_at(&Method::POST, path, &HeaderMap::new(), Some(body))
+        provider.is_repeatable(&Method::POST, path, &HeaderMap::new(), Some(body))
     };
     is_repeatable(Provider::GitHub, "/graphql");
     for (provider, path) in PROVIDERS.into_iter().flat_map(|it| paths.map(|path| (it, path))) {
@@ -93,7 +93,7 @@ fn estimate(body: &[u8]) {
 /// A request with any headers is refused by the proxy's reader or sent at once by the layer.
 fn request(input: &[u8]) {
     let Message { first_line, mut headers, .. } = Message::new(input);
-    credential_key_in(Some(first_line), &headers);
+    credential_key(Some(first_line), &headers);
     Provider::for_host(first_line);
     _ = Guard::new(([127, 0, 0, 1], 1).into(), Vec::new()).check(&headers);
     strip_hop_by_hop(&mut headers);

@@ -18,4 +18,4 @@ pub(crate) use link::Link;
 pub use member::Member;
 pub(crate) use opening::Opening;
 pub use protocol::*;
-pub use share::Share;
+pub(crate) use share::Share;

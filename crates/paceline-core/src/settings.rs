@@ -14,6 +14,7 @@ pub(crate) const ABOVE_ZERO: &str = "must be above zero; leave it out for no lim
 
 /// What a line does when calls cannot go now.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum Profile {
     /// Someone is waiting for the answer: wait a minute at most, and fail fast in an outage.
     #[default]
@@ -111,6 +112,7 @@ impl Settings {
     ];
 
     /// A breaker and nothing else: one attempt a call, and no wait for it.
+    #[doc(hidden)]
     pub fn breaker_alone(breaker: BreakerRule) -> Self {
         Self { breaker, max_attempts: Some(1), ramps_up: false, ..Self::default() }
     }

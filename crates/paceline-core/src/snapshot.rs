@@ -90,11 +90,12 @@ impl WaitCause {
     ];
 
     /// A fixed name for programs, such as `server_wait`.
-    pub fn code(self) -> &'static str {
+    pub fn as_str(self) -> &'static str {
         Self::CODES.iter().find(|(cause, _)| *cause == self).map_or("", |(_, code)| code)
     }
 
-    /// The cause with this [`code`](Self::code), if this version knows it.
+    /// The cause with this [name](Self::as_str), if this version knows it.
+    #[doc(hidden)]
     pub fn from_code(code: &str) -> Option<Self> {
         Self::CODES.iter().find(|(_, known)| *known == code).map(|(cause, _)| *cause)
     }
@@ -115,6 +116,7 @@ impl fmt::Display for WaitCause {
 
 /// A stop of the line.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub struct Stall {
     /// Why it stopped.
     pub cause: StallCause,

@@ -1,6 +1,6 @@
 //! Tells callers apart by their credentials, without keeping any.
 
-use http::{HeaderMap, HeaderName, Uri};
+use http::{HeaderMap, HeaderName};
 use xxhash_rust::xxh3::xxh3_64;
 
 /// A hash of a request's credentials, the same in every process; 0 when it has none.
@@ -8,20 +8,15 @@ use xxhash_rust::xxh3::xxh3_64;
 /// Of a signed request only the key id counts, since the signature changes with every call.
 ///
 /// ```
-/// # use http::{HeaderMap, Uri};
+/// # use http::HeaderMap;
 /// # use paceline_http::credential_key;
-/// let key = |uri| credential_key(&Uri::from_static(uri), &HeaderMap::new());
-/// assert_eq!(key("/a?key=one"), key("/b?alt=sse&key=one"));
-/// assert_ne!(key("/a?key=one"), key("/a?key=two"));
-/// assert_eq!(key("/a"), 0);
+/// let key = |query| credential_key(Some(query), &HeaderMap::new());
+/// assert_eq!(key("key=one"), key("alt=sse&key=one"));
+/// assert_ne!(key("key=one"), key("key=two"));
+/// assert_eq!(key("alt=sse"), 0);
 /// ```
-pub fn credential_key(uri: &Uri, headers: &HeaderMap) -> u64 {
-    credential_key_in(uri.query(), headers)
-}
-
-/// [`credential_key`], for a client whose URLs are of another type.
 #[inline]
-pub fn credential_key_in(query: Option<&str>, headers: &HeaderMap) -> u64 {
+pub fn credential_key(query: Option<&str>, headers: &HeaderMap) -> u64 {
     let mut key = Key(0);
     for (name, value) in headers {
         let text = || value.to_str().unwrap_or_default();

@@ -43,6 +43,7 @@ pub(crate) struct HiddenError {
 impl Provider {
     /// How much of this reply's body [`read`](Self::read) needs. `path` is the request's.
     #[inline]
+    #[doc(hidden)]
     pub fn peek(self, path: &str, status: StatusCode, headers: &HeaderMap) -> Peek {
         if status.as_u16() >= 400 {
             Peek::Body

@@ -38,7 +38,7 @@ mod usage;
 mod vendors;
 mod wait;
 
-pub use credential::{credential_key, credential_key_in, is_credential_header};
+pub use credential::{credential_key, is_credential_header};
 pub use decode::BODY_LIMIT;
 pub use events::has_first_event;
 pub use hidden::Peek;

@@ -10,6 +10,7 @@ use crate::vendors::{self, Preset};
 /// Headers and error statuses read the same under every preset. A preset adds where errors hide
 /// in a 2xx reply, which POSTs are safe to repeat, and whether idempotency keys are honoured.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[non_exhaustive]
 pub enum Provider {
     /// Any HTTP API.
     #[default]
@@ -50,6 +51,7 @@ impl Provider {
 
     /// Tells apart the paths that one credential has separate quotas for; 0 for the main quota.
     #[inline]
+    #[doc(hidden)]
     pub fn resource(self, path: &str) -> u64 {
         let found = self.preset().resources.iter().position(|start| path.starts_with(start));
         found.map_or(0, |index| index as u64 + 1)

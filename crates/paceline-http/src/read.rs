@@ -18,7 +18,7 @@ pub struct Reply<'a> {
     pub status: StatusCode,
     /// The reply's headers.
     pub headers: &'a HeaderMap,
-    /// The raw start of the body, as [`Provider::peek`] asks: perhaps compressed, cut or empty.
+    /// The raw start of the body, as it came: perhaps compressed, cut or empty.
     pub body: &'a [u8],
     /// Whether the request carried an `Idempotency-Key`, so that a 409 can mean "still running".
     pub keyed: bool,

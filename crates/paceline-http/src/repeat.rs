@@ -1,6 +1,6 @@
 //! Whether a request that may have run is safe to send again.
 
-use http::{HeaderMap, Method, Uri};
+use http::{HeaderMap, Method};
 
 use crate::skim::{Item, Value, skim};
 use crate::{Provider, fields};
@@ -50,17 +50,6 @@ impl Provider {
     ///
     /// Pass `None` for a body that is not wholly known; the preset then vouches for nothing.
     pub fn is_repeatable(
-        self,
-        method: &Method,
-        uri: &Uri,
-        headers: &HeaderMap,
-        body: Option<&[u8]>,
-    ) -> bool {
-        self.is_repeatable_at(method, uri.path(), headers, body)
-    }
-
-    /// [`Self::is_repeatable`], for a client whose URLs are of another type.
-    pub fn is_repeatable_at(
         self,
         method: &Method,
         path: &str,

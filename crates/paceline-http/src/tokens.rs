@@ -39,6 +39,7 @@ pub struct Estimate {
 impl Provider {
     /// Whether this request counts against a token quota, so that its body is worth reading.
     #[inline]
+    #[doc(hidden)]
     pub fn counts_tokens(self, method: &Method, path: &str) -> bool {
         self.preset().tariff.is_some() && method == Method::POST && self.rule_for(path).is_some()
     }
@@ -53,6 +54,7 @@ impl Provider {
     /// assert_eq!(tokens(Provider::OpenAi, "/v1/chat/completions"), 500);
     /// assert_eq!(tokens(Provider::Anthropic, "/v1/messages"), 3);
     /// ```
+    #[doc(hidden)]
     pub fn estimate(self, path: &str, start: &[u8], length: Option<u64>) -> Option<Estimate> {
         let (tariff, rule) = self.preset().tariff.as_ref().zip(self.rule_for(path))?;
         let (mut tally, mut effects) = (Tally::default(), Effects::default());

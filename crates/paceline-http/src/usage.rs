@@ -21,6 +21,7 @@ pub struct Usage {
 impl Provider {
     /// A reader for the reply with these headers. `None` if it is compressed, or if this
     /// provider counts no tokens.
+    #[doc(hidden)]
     pub fn usage(self, headers: &HeaderMap) -> Option<Usage> {
         let tariff = self.preset().tariff.as_ref()?;
         let is_plain = fields::values(headers, "content-encoding").all(|c| c == "identity");

@@ -15,7 +15,7 @@ use axum::extract::{ConnectInfo, Request};
 use axum::middleware::map_request;
 use axum::routing::{get, post};
 use paceline::Rate;
-use paceline::server::{IdempotencyLayer, KeyStore, OverloadLayer, PeerAddr, QuotaLayer, Urgency};
+use paceline::server::{IdempotencyLayer, KeyStore, OverloadLayer, PeerAddr, Priority, QuotaLayer};
 use tokio::net::TcpListener;
 use tower::ServiceBuilder;
 
@@ -25,7 +25,7 @@ static PAYMENTS: AtomicU64 = AtomicU64::new(0);
 async fn label(ConnectInfo(peer): ConnectInfo<SocketAddr>, mut request: Request) -> Request {
     request.extensions_mut().insert(PeerAddr(peer));
     if request.uri().path() == "/payments" {
-        request.extensions_mut().insert(Urgency(0));
+        request.extensions_mut().insert(Priority(0));
     }
     request
 }

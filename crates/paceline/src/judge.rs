@@ -1,4 +1,5 @@
-//! Decides what an operation's result means. The types here are built by `CallBuilder`'s methods.
+//! The types that a [`CallBuilder`](crate::CallBuilder)'s methods build, to decide what an
+//! operation's result means. Name them only to store or return a builder.
 
 use std::convert::Infallible;
 
@@ -6,16 +7,29 @@ use paceline_core::{Class, Verdict};
 
 use crate::Retry;
 
-/// Turns an attempt's result into a verdict. Not for implementing outside this crate.
-pub trait Judge<T, E> {
+/// Turns an attempt's result into a verdict. Only this crate can implement it.
+pub trait Judge<T, E>: sealed::Sealed {
     /// What is kept of a value that is judged a failure.
     type Rejected;
 
+    #[doc(hidden)]
     fn judge(&mut self, result: &Result<T, E>) -> Verdict;
 
+    #[doc(hidden)]
     fn reject(value: T) -> Option<Self::Rejected>;
 
+    #[doc(hidden)]
     fn notify(&mut self, _: Option<&E>, _: &Retry) {}
+}
+
+mod sealed {
+    pub trait Sealed {}
+
+    impl Sealed for super::AnyError {}
+    impl<J, F> Sealed for super::When<J, F> {}
+    impl<J, F> Sealed for super::WhenValue<J, F> {}
+    impl<F> Sealed for super::ByVerdict<F> {}
+    impl<J, F> Sealed for super::Notify<J, F> {}
 }
 
 /// Every error may pass, and every value is a success.
@@ -35,6 +49,7 @@ impl<T, E> Judge<T, E> for AnyError {
     }
 }
 
+/// Retries only some errors: see [`when`](crate::CallBuilder::when).
 #[derive(Clone, Copy, Debug)]
 pub struct When<J, F>(pub(crate) J, pub(crate) F);
 
@@ -58,6 +73,7 @@ impl<T, E, J: Judge<T, E>, F: FnMut(&E) -> bool> Judge<T, E> for When<J, F> {
     }
 }
 
+/// Also retries some values: see [`when_value`](crate::CallBuilder::when_value).
 #[derive(Clone, Copy, Debug)]
 pub struct WhenValue<J, F>(pub(crate) J, pub(crate) F);
 
@@ -81,6 +97,7 @@ impl<T, E, J: Judge<T, E>, F: FnMut(&T) -> bool> Judge<T, E> for WhenValue<J, F>
     }
 }
 
+/// Judges each result in full: see [`judge`](crate::CallBuilder::judge).
 #[derive(Clone, Copy, Debug)]
 pub struct ByVerdict<F>(pub(crate) F);
 
@@ -97,6 +114,7 @@ impl<T, E, V: Into<Verdict>, F: FnMut(&Result<T, E>) -> V> Judge<T, E> for ByVer
     }
 }
 
+/// Runs a hook before each retry: see [`on_retry`](crate::CallBuilder::on_retry).
 #[derive(Clone, Copy, Debug)]
 pub struct Notify<J, F>(pub(crate) J, pub(crate) F);
 

@@ -11,6 +11,19 @@
 //! let page = line.call(|| fetch(7)).await?;
 //! # Ok(()) }
 //! ```
+//!
+//! # Features
+//!
+//! With none, there are [`Line`], [`Lines`], [`Breaker`], [`batch`] and [`macro@retry`].
+//!
+//! | Feature | Adds |
+//! |---|---|
+//! | `tower` | `http::PaceLayer`, for any tower HTTP client |
+//! | `reqwest` | `http::PaceMiddleware`, for reqwest; implies `tower` |
+//! | `server` | `server::QuotaLayer` and `server::OverloadLayer`; implies `tower` |
+//! | `sqlite` | `server::IdempotencyLayer`, with its keys in a file; implies `server` |
+//! | `redis` | `fleet`, to share quotas between processes; with `server`, idempotency keys in Redis |
+//! | `metrics` | `LineBuilder::metrics`, which publishes through the `metrics` facade |
 
 mod attempts;
 pub mod batch;
@@ -29,7 +42,7 @@ pub mod expansion;
 pub mod fleet;
 #[cfg(feature = "tower")]
 pub mod http;
-mod judge;
+pub mod judge;
 mod judged;
 mod key;
 mod line;
@@ -52,9 +65,9 @@ pub use events::Retry;
 pub use line::Line;
 pub use lines::Lines;
 pub use paceline_core::{
-    BreakerRule, BreakerState, Class, GaveUp, Jitter, Profile, Quota, Rate, Reason, Reset,
-    Schedule, SettingError, Settings, Snapshot, Stall, StallCause, Verdict, WaitCause,
-    parse_duration,
+    Backoff, BreakerRule, BreakerState, Class, Delays, GaveUp, Jitter, PlannedRetry, Profile,
+    Quota, Rate, Reason, Reset, Schedule, SettingError, Settings, Snapshot, Stall, StallCause,
+    Verdict, WaitCause, parse_duration,
 };
 /// Retries a function or method, sync or async, that returns a `Result`.
 ///

@@ -15,7 +15,7 @@ pub struct Line {
 }
 
 #[derive(Debug)]
-pub struct Shared {
+pub(crate) struct Shared {
     pub(crate) core: paceline_core::Line,
     pub(crate) clock: LineClock,
     pub(crate) hooks: Hooks,

@@ -20,6 +20,16 @@ const LONGEST_HOLD: Duration = Duration::from_millis(20);
 /// counts against `max_wait`, but not against the attempt timeout or the server's health. The
 /// rate counts every send. A slot lasts from a call's first attempt to the end of its response.
 /// Only [`PaceLayer`](crate::http::PaceLayer) reads it. Clones are the same throttle.
+///
+/// ```
+/// use paceline::{Rate, Settings, http::Throttle};
+///
+/// let mut settings = Settings::default();
+/// settings.rate = Some(Rate::per_minute(30));
+/// let searches = Throttle::new(&settings)?;
+/// let request = http::Request::get("https://api.example.com/search").extension(searches.clone());
+/// # Ok::<(), paceline::SettingError>(())
+/// ```
 #[derive(Clone, Debug)]
 pub struct Throttle(Arc<Gates>);
 

@@ -115,16 +115,14 @@ fn summarize(upstreams: &[UpstreamStatus], forwarded: &[Flow]) -> Summary {
     let mut member = MemberReport::default();
     for (UpstreamStatus { name, side, .. }, flow) in upstreams.iter().zip(forwarded) {
         member.lines.push(match side {
-            Side::Proxy(line) => LineReport { queued: line.queued as u64, ..line.report.clone() },
+            Side::Proxy(line) => {
+                let mut report = line.report.clone();
+                report.queued = line.queued as u64;
+                report
+            }
             Side::Gateway(gateway) => {
                 member.role = Role::Gateway;
-                LineReport {
-                    name: name.clone(),
-                    sends_per_second: flow.per_second,
-                    queued: gateway.queued,
-                    in_flight: gateway.in_flight,
-                    ..LineReport::default()
-                }
+                LineReport::of_gateway(name, flow.per_second, gateway.queued, gateway.in_flight)
             }
         });
     }

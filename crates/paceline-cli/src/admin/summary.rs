@@ -172,17 +172,26 @@ mod tests {
     use super::*;
 
     fn line(name: &str, backing_off: bool) -> LineReport {
-        LineReport { name: name.into(), backing_off, ..LineReport::default() }
+        let mut report = LineReport::default();
+        report.name = name.into();
+        report.backing_off = backing_off;
+        report
+    }
+
+    fn member(role: Role, lines: Vec<LineReport>) -> MemberReport {
+        let mut report = MemberReport::default();
+        (report.role, report.lines) = (role, lines);
+        report
     }
 
     fn clients(count: usize, lines: &[LineReport]) -> Vec<MemberReport> {
-        vec![MemberReport { role: Role::Client, lines: lines.to_vec() }; count]
+        vec![member(Role::Client, lines.to_vec()); count]
     }
 
     #[test]
     fn the_warning_comes_past_thirty_percent_and_gateways_do_not_dilute_it() {
         let fleet = |troubled| {
-            let gateway = MemberReport { role: Role::Gateway, lines: vec![line("api", false)] };
+            let gateway = member(Role::Gateway, vec![line("api", false)]);
             let calm = clients(10 - troubled, &[line("api", false)]);
             Summary::of(&[calm, clients(troubled, &[line("api", true)]), vec![gateway; 9]].concat())
         };
@@ -204,7 +213,8 @@ mod tests {
 
     #[test]
     fn a_process_counts_once_however_many_lines_it_has() {
-        let paced = LineReport { paced: true, ..line("b", false) };
+        let mut paced = line("b", false);
+        paced.paced = true;
         let Summary { total, upstreams } =
             Summary::of(&clients(1, &[line("a", true), paced, line("a", true)]));
         assert_eq!((total.clients, total.backing_off, total.paced), (1, 1, 0));
@@ -214,8 +224,11 @@ mod tests {
     #[test]
     fn rates_add_up_and_an_allowance_known_in_part_is_not_shown() {
         let sending = |sends_per_second, retries_per_second, allowed_rate| {
-            let idle = line("api", false);
-            clients(1, &[LineReport { sends_per_second, retries_per_second, allowed_rate, ..idle }])
+            let mut report = line("api", false);
+            report.sends_per_second = sends_per_second;
+            report.retries_per_second = retries_per_second;
+            report.allowed_rate = allowed_rate;
+            clients(1, &[report])
         };
         let paced = [sending(9.0, 0.0, Some(9.0)), sending(1.0, 1.0, Some(3.0))].concat();
         let total = Summary::of(&[paced.clone(), sending(0.0, 0.0, None)].concat()).total;
@@ -226,13 +239,11 @@ mod tests {
 
     #[test]
     fn absurd_reports_overflow_nothing() {
-        let absurd = LineReport {
-            queued: u64::MAX,
-            sends_per_second: f64::MAX,
-            retries_per_second: -1.0,
-            resumes_in_seconds: Some(f64::MAX),
-            ..line("api", true)
-        };
+        let mut absurd = line("api", true);
+        absurd.queued = u64::MAX;
+        absurd.sends_per_second = f64::MAX;
+        absurd.retries_per_second = -1.0;
+        absurd.resumes_in_seconds = Some(f64::MAX);
         let total = Summary::of(&clients(2, &[absurd])).total;
         assert_eq!((total.queued, total.retry_ratio), (u64::MAX, Some(0.0)));
         assert!(total.sends_per_second.is_finite());

@@ -26,7 +26,7 @@ pub fn reasons(role: Role, members: &[Vec<&LineReport>]) -> Vec<Waiting> {
     let mut causes = BTreeMap::<_, (_, Vec<_>)>::new();
     for lines in members {
         let own = lines.iter().filter_map(|line| Some((cause(role, line)?, line)));
-        let own = BTreeMap::from_iter(own.map(|(cause, line)| (cause.code(), (cause, line))));
+        let own = BTreeMap::from_iter(own.map(|(cause, line)| (cause.as_str(), (cause, line))));
         for (code, (cause, line)) in own {
             causes.entry(code).or_insert((cause, Vec::new())).1.push(line.resumes_in_seconds);
         }
@@ -59,7 +59,7 @@ impl Waiting {
         let when = wait.map_or(String::new(), |wait| format!("; {}", when(wait)));
         let who = if all > 1 { format!(" ({} of {all})", waits.len()) } else { String::new() };
         Self {
-            code: cause.code().to_owned(),
+            code: cause.as_str().to_owned(),
             processes: waits.len(),
             resumes_in_seconds: wait.map(|wait| wait.as_secs_f64()),
             text: format!("{cause}{who}{when}"),
@@ -84,10 +84,11 @@ mod tests {
     use super::*;
 
     fn texts(lines: &[(StallCause, f64)]) -> Vec<String> {
-        let lines = Vec::from_iter(lines.iter().map(|&(cause, wait)| LineReport {
-            waiting: Some(WaitCause::Stalled(cause)),
-            resumes_in_seconds: Some(wait),
-            ..LineReport::default()
+        let lines = Vec::from_iter(lines.iter().map(|&(cause, wait)| {
+            let mut report = LineReport::default();
+            report.waiting = Some(WaitCause::Stalled(cause));
+            report.resumes_in_seconds = Some(wait);
+            report
         }));
         let members = Vec::from_iter(lines.iter().map(|line| vec![line]));
         reasons(Role::Client, &members).into_iter().map(|reason| reason.text).collect()

@@ -72,15 +72,13 @@ impl Side for Proxied {
     fn add_rule(&mut self, name: &str, selector: Selector, section: &Section) -> Result<()> {
         let mut ceilings = Settings::default();
         section.fill(&mut ceilings, RULE_SETTINGS)?;
-        let options = RequestOptions {
-            priority: read_priority(section)?,
-            repeatable: section.flag("repeatable")?,
-            generate_key: section.flag("generate_key")?,
-            max_wait: ceilings.max_wait,
-            attempt_timeout: ceilings.attempt_timeout,
-            deadline: ceilings.deadline,
-            ..RequestOptions::default()
-        };
+        let options = RequestOptions::default()
+            .priority(read_priority(section)?)
+            .repeatable(section.flag("repeatable")?)
+            .generate_key(section.flag("generate_key")?)
+            .max_wait(ceilings.max_wait)
+            .attempt_timeout(ceilings.attempt_timeout)
+            .deadline(ceilings.deadline);
         self.rules.push(RuleEntry { name: name.to_owned(), selector, options, ceilings });
         Ok(())
     }

@@ -10,7 +10,8 @@ use http_body_util::Either::{self, Left, Right};
 use http_body_util::Full;
 use hyper::body::Incoming;
 use paceline::server::{
-    Idempotency, IdempotencyBody, Overload, OverloadBody, PeerAddr, QuotaBody, QuotaService,
+    IdempotencyBody, IdempotencyService, OverloadBody, OverloadService, PeerAddr, QuotaBody,
+    QuotaService,
 };
 use tower::{Layer, Service, ServiceExt};
 
@@ -20,8 +21,8 @@ use crate::forward::Upload;
 use crate::routing::Mounts;
 use crate::serve::{Guard, Handler};
 
-type Shedding<B> = Overload<Forward<B>>;
-type Keyed<B> = Idempotency<Shedding<IdempotencyBody<B>>>;
+type Shedding<B> = OverloadService<Forward<B>>;
+type Keyed<B> = IdempotencyService<Shedding<IdempotencyBody<B>>>;
 
 /// A type for each set of layers, so that no request pays for an absent layer or for a box.
 enum Stack {

@@ -1,7 +1,7 @@
 //! How urgent a request is: by its route, and by its own word only where that is trusted.
 
 use http::Request;
-use paceline::server::Urgency;
+use paceline::server::Priority;
 
 use crate::routing::{Asked, Selector};
 
@@ -27,12 +27,12 @@ impl Priorities {
     /// `None` where nothing is configured. `mount` bytes of the path are ours.
     ///
     /// A path that servers may read in several ways gets the least urgent of its readings.
-    pub fn of<B>(&self, request: &Request<B>, mount: usize) -> Option<Urgency> {
+    pub fn of<B>(&self, request: &Request<B>, mount: usize) -> Option<Priority> {
         if self.rules.is_empty() && self.usual.is_none() && !self.trusts_claims {
             return None;
         }
         let urgency = |priority: Option<u8>, trusts_claims: bool| {
-            let claimed = trusts_claims.then(|| Urgency::claimed(request.headers())).flatten();
+            let claimed = trusts_claims.then(|| Priority::claimed(request.headers())).flatten();
             claimed.map(|claim| claim.0).or(priority).or(self.usual).unwrap_or(DEFAULT_URGENCY)
         };
         // A rule without a priority has its own word on trust, so it never inherits the upstream's.
@@ -40,7 +40,7 @@ impl Priorities {
         let usual = || urgency(None, self.trusts_claims);
         let asked = Asked::new(request.method(), &request.uri().path()[mount..]);
         let mut matching = self.rules.iter().filter(|rule| asked.may_be(&rule.selector)).peekable();
-        Some(Urgency(match matching.peek() {
+        Some(Priority(match matching.peek() {
             Some(rule) if asked.surely_is(&rule.selector) => under(rule),
             _ => matching.map(under).fold(usual(), u8::max),
         }))

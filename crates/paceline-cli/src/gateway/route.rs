@@ -104,7 +104,7 @@ async fn idempotency(upstream: &str, side: &Gated) -> Result<Option<IdempotencyL
         Store::Redis(url) => KeyStore::redis(url),
     };
     let store = with(store.with_context(failed)?, side.max_store_size, |store, bytes| {
-        store.with_max_size(bytes as u64)
+        store.max_size(bytes as u64)
     });
     for warning in store.check().await.with_context(failed)? {
         warn!(upstream, "{warning}");
@@ -160,13 +160,12 @@ impl Served for Route {
                 (counted, counted_at) = (load.admitted, Instant::now());
             }
             report.role = Role::Gateway;
-            report.lines.push(LineReport {
-                name: name.clone(),
+            report.lines.push(LineReport::of_gateway(
+                &name,
                 sends_per_second,
-                queued: load.queued,
-                in_flight: load.in_flight,
-                ..LineReport::default()
-            });
+                load.queued,
+                load.in_flight,
+            ));
         });
     }
 

@@ -8,7 +8,7 @@ use bytes::Bytes;
 use http::{Request, Response};
 use http_body_util::{Either, Full};
 use hyper::body::Incoming;
-use paceline::http::{Outcome, Pace, PaceLayer, RequestBody, ResponseBody, Unrepeatable};
+use paceline::http::{Outcome, PaceLayer, PaceService, RequestBody, ResponseBody, Unrepeatable};
 use tower::{Layer, ServiceExt};
 
 use super::{Route, answer, options, rules};
@@ -24,7 +24,7 @@ pub struct Worker {
 
 struct Lane {
     route: Arc<Route>,
-    client: Pace<Client<RequestBody<Upload>>>,
+    client: PaceService<Client<RequestBody<Upload>>>,
 }
 
 impl Worker {

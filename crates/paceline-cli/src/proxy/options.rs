@@ -37,13 +37,10 @@ pub fn take(headers: &mut HeaderMap, need: &RecentNeed) -> Result<Option<Request
         return Ok(None);
     }
     let max_elapsed = timeout.map(|timeout| need.max_elapsed(timeout));
-    Ok(Some(RequestOptions {
-        max_wait,
-        cost,
-        max_elapsed,
-        mark_unrepeatable,
-        ..RequestOptions::default()
-    }))
+    let mut options =
+        RequestOptions::default().max_wait(max_wait).cost(cost).max_elapsed(max_elapsed);
+    options.mark_unrepeatable = mark_unrepeatable;
+    Ok(Some(options))
 }
 
 struct Invalid;

@@ -38,15 +38,15 @@ pub fn apply<B>(
         request.extensions_mut().insert(throttle.clone());
     }
     let asked = asked.unwrap_or_default();
-    Some(RequestOptions {
-        priority: set.priority,
-        repeatable: set.repeatable,
-        generate_key: set.generate_key,
-        attempt_timeout: set.attempt_timeout,
-        deadline: set.deadline,
-        max_wait: asked.max_wait.or(set.max_wait),
-        ..asked
-    })
+    Some(
+        asked
+            .priority(set.priority)
+            .repeatable(set.repeatable)
+            .generate_key(set.generate_key)
+            .attempt_timeout(set.attempt_timeout)
+            .deadline(set.deadline)
+            .max_wait(asked.max_wait.or(set.max_wait)),
+    )
 }
 
 #[cfg(test)]
@@ -59,7 +59,7 @@ mod tests {
             |(path, repeatable)| Rule {
                 name: String::new(),
                 selector: Selector { methods: Vec::new(), path: Pattern::parse(path).unwrap() },
-                options: RequestOptions { repeatable: Some(repeatable), ..Default::default() },
+                options: RequestOptions::default().repeatable(repeatable),
                 throttle: None,
             },
         );

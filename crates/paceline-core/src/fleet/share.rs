@@ -19,7 +19,7 @@ const PRESUMED_MEMBERS: f64 = 8.0;
 /// A share of some rate. Call [`claim`](Self::claim) for each sync, then [`grant`](Self::grant)
 /// or [`lose_contact`](Self::lose_contact), and keep to [`fraction`](Self::fraction).
 #[derive(Clone, Debug)]
-pub struct Share {
+pub(crate) struct Share {
     pool: u64,
     held: u64,
     /// Zero until the first grant.

@@ -110,6 +110,6 @@ fn recent_rates_follow_the_last_five_seconds() {
 #[test]
 fn a_causes_code_names_it_and_an_unknown_code_names_none() {
     let cause = WaitCause::Stalled(StallCause::SpentQuota);
-    assert_eq!((cause.code(), WaitCause::from_code("spent_quota")), ("spent_quota", Some(cause)));
+    assert_eq!((cause.as_str(), WaitCause::from_code("spent_quota")), ("spent_quota", Some(cause)));
     assert_eq!(WaitCause::from_code("<b>"), None);
 }

@@ -20,8 +20,8 @@ fn a_refusals_wait_holds_the_whole_line() {
     let mut sim = Sim::new(&[], first(1, wait(RateLimited, secs(5))));
     sim.start(1);
     sim.run_for(secs(1));
-    let stall = Stall { cause: StallCause::ServerWait, remaining: Some(ms(4100)) };
-    assert_eq!(sim.snapshot().stall, Some(stall));
+    let stall = sim.snapshot().stall.unwrap();
+    assert_eq!((stall.cause, stall.remaining), (StallCause::ServerWait, Some(ms(4100))));
     sim.call(CallOptions::default());
     assert_eq!(sim.order(), [0, 0, 1]);
     assert!((ms(5100)..secs(6)).contains(&sim.sends[1].at));

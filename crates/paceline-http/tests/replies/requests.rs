@@ -6,8 +6,8 @@ use serde_json::json;
 use crate::headers;
 
 fn post(provider: Provider, path: &str, body: &str) -> bool {
-    let uri = path.parse().unwrap();
-    provider.is_repeatable(&Method::POST, &uri, &headers(&[]), Some(body.as_bytes()))
+    let uri: Uri = path.parse().unwrap();
+    provider.is_repeatable(&Method::POST, uri.path(), &headers(&[]), Some(body.as_bytes()))
 }
 
 #[test]
@@ -52,7 +52,8 @@ fn calls_that_keep_state_or_use_remote_tools_are_not_repeatable() {
 #[test]
 fn with_an_unknown_body_only_the_method_or_a_key_makes_a_request_repeatable() {
     let uri = Uri::from_static("/v1/chat/completions");
-    let repeatable = |method, lines| OpenAi.is_repeatable(&method, &uri, &headers(lines), None);
+    let repeatable =
+        |method, lines| OpenAi.is_repeatable(&method, uri.path(), &headers(lines), None);
     assert!(repeatable(Method::PUT, &[]));
     assert!(repeatable(Method::POST, &["idempotency-key: k"]));
     assert!(!repeatable(Method::POST, &["idempotency-key: "]));
@@ -111,9 +112,9 @@ fn a_key_follows_the_credential_and_ignores_the_signature() {
         let key = |who, signature| {
             let text = template.replace("WHO", who).replace("SIG", signature);
             if text.starts_with('/') {
-                credential_key(&text.parse().unwrap(), &headers(&[]))
+                credential_key(text.parse::<Uri>().unwrap().query(), &headers(&[]))
             } else {
-                credential_key(&Uri::default(), &headers(&[&text]))
+                credential_key(None, &headers(&[&text]))
             }
         };
         assert_eq!(key("ann", "1"), key("ann", "2"), "{template}");
@@ -123,6 +124,6 @@ fn a_key_follows_the_credential_and_ignores_the_signature() {
 
 #[test]
 fn a_key_is_the_unseeded_hash_that_other_processes_compute() {
-    let key = credential_key(&Uri::default(), &headers(&["authorization: Bearer k"]));
+    let key = credential_key(None, &headers(&["authorization: Bearer k"]));
     assert_eq!(key, xxhash_rust::xxh3::xxh3_64(b"k"));
 }

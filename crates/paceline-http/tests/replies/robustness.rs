@@ -39,7 +39,7 @@ proptest! {
 
         let (uri, headers) = (Uri::from_static("/graphql"), headers(&lines));
         let request = serde_json::json!({"query": query}).to_string();
-        provider.is_repeatable(&Method::POST, &uri, &headers, Some(request.as_bytes()));
-        credential_key(&uri, &headers);
+        provider.is_repeatable(&Method::POST, uri.path(), &headers, Some(request.as_bytes()));
+        credential_key(uri.query(), &headers);
     }
 }

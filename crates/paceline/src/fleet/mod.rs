@@ -40,6 +40,21 @@ const LEAVE_PATIENCE: Duration = Duration::from_millis(500);
 ///
 /// When the last clone drops, the member leaves in the background. A process that is about to
 /// exit calls [`Fleet::leave`], which waits for that.
+///
+/// ```no_run
+/// use std::time::Duration;
+/// use paceline::Line;
+/// use paceline::fleet::{Fleet, FleetState};
+///
+/// let (fleet, line) = (Fleet::connect("redis://127.0.0.1:6379", "crawlers")?, Line::default());
+/// fleet.join("https://api.example.com", &line);
+/// if let FleetState::Alone { cause, .. } = fleet.wait_until_joined(Duration::from_secs(1)) {
+///     eprintln!("starting without the fleet: {cause}");
+/// }
+/// // Make the calls, and then:
+/// fleet.leave();
+/// # Ok::<(), paceline::fleet::FleetError>(())
+/// ```
 #[derive(Clone, Debug)]
 pub struct Fleet(Arc<Membership>);
 
@@ -60,6 +75,7 @@ pub enum FleetState {
     /// The last sync worked.
     Connected,
     /// It goes on from its last shares, and keeps trying to rejoin unless it has left.
+    #[non_exhaustive]
     Alone {
         /// When a sync first failed.
         since: SystemTime,
@@ -124,6 +140,7 @@ impl Fleet {
 
     /// Lets `amend` add to each report what the joined lines do not know, such as a server's role
     /// and traffic. It runs before every sync, so it must not block or panic.
+    #[doc(hidden)]
     pub fn amend_reports(&self, amend: impl FnMut(&mut MemberReport) + Send + 'static) {
         self.hub().seat(seat::Amendment(Box::new(amend)));
     }

@@ -10,6 +10,7 @@ use crate::{BreakerState, Line, Snapshot, WaitCause};
 /// The state of one process.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
+#[non_exhaustive]
 pub struct MemberReport {
     /// Which side of an API it is on.
     pub role: Role,
@@ -27,6 +28,7 @@ impl MemberReport {
 /// Which side of an API a member is on.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
+#[non_exhaustive]
 pub enum Role {
     /// It calls APIs.
     #[default]
@@ -42,6 +44,7 @@ pub enum Role {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 #[allow(missing_docs)]
+#[non_exhaustive]
 pub struct LineReport {
     /// The name that the member gave the line. Read from Redis, it is outside text.
     pub name: String,
@@ -67,11 +70,18 @@ pub struct LineReport {
 
 impl LineReport {
     /// The line as it is now. Its recent rates are current if it is read about once a second.
-    pub fn of(name: &str, line: &Line) -> Self {
+    pub(super) fn of(name: &str, line: &Line) -> Self {
         Self::from_snapshot(name, &line.snapshot())
     }
 
+    /// A gateway's upstream, which has traffic but no line.
+    #[doc(hidden)]
+    pub fn of_gateway(name: &str, sends_per_second: f64, queued: u64, in_flight: u64) -> Self {
+        Self { name: name.to_owned(), sends_per_second, queued, in_flight, ..Self::default() }
+    }
+
     /// The line as it was at `snapshot`.
+    #[doc(hidden)]
     pub fn from_snapshot(name: &str, snapshot: &Snapshot) -> Self {
         Self {
             name: name.to_owned(),
@@ -108,7 +118,7 @@ mod code {
     use crate::WaitCause;
 
     pub fn serialize<S: Serializer>(cause: &Option<WaitCause>, to: S) -> Result<S::Ok, S::Error> {
-        cause.map(WaitCause::code).serialize(to)
+        cause.map(WaitCause::as_str).serialize(to)
     }
 
     pub fn deserialize<'de, D: Deserializer<'de>>(from: D) -> Result<Option<WaitCause>, D::Error> {

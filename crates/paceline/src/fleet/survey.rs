@@ -19,6 +19,15 @@ const MOST_PAGES: usize = 200;
 type Page = (u64, Vec<(Vec<u8>, Vec<u8>)>);
 
 /// Reads what a fleet's members report. It is not itself a member, and writes nothing.
+///
+/// ```no_run
+/// # async fn example() -> Result<(), paceline::fleet::FleetError> {
+/// let survey = paceline::fleet::Survey::connect("redis://127.0.0.1:6379", "crawlers")?;
+/// let members = survey.members().await?;
+/// let backing_off = members.iter().filter(|member| member.backing_off()).count();
+/// println!("{backing_off} of {} are backing off", members.len());
+/// # Ok(()) }
+/// ```
 #[derive(Clone, Debug)]
 pub struct Survey {
     store: Store,

@@ -33,6 +33,7 @@ pub struct Outcome {
 /// In a response's extensions, where asked for: the request may have run, and the caller must not
 /// send it again as it was, even if the response's body breaks off.
 #[derive(Clone, Copy, Debug)]
+#[doc(hidden)]
 pub struct Unrepeatable;
 
 /// Why there is no response.

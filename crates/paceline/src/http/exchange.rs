@@ -1,21 +1,20 @@
 //! The HTTP rules of one call: what each attempt sends, what its result means, and whether the
 //! request may be sent again. The line's driver does the waiting.
 
-use std::cell::RefCell;
+mod plan;
+
 use std::future::poll_fn;
 use std::num::NonZeroU64;
-use std::pin::Pin;
 use std::time::{Duration, SystemTime};
 
 use http::{HeaderName, HeaderValue};
-use paceline_core::{CallOptions, Class, Verdict};
+use paceline_core::{Class, Verdict};
 use paceline_http::{Peek, Reply, has_first_event};
 use tokio::time::timeout;
-use uuid::Uuid;
 
 use super::client::{Answer, Client, Peeked};
 use super::meter::Meter;
-use super::{BoxError, Error, ErrorKind, Outcome, Provider, RequestOptions, Unrepeatable};
+use super::{BoxError, Error, ErrorKind, Outcome, Provider, Unrepeatable};
 use crate::Line;
 use crate::driver::{Finished, Operation};
 
@@ -29,27 +28,6 @@ const FAILURE_PATIENCE: Duration = Duration::from_secs(2);
 /// start, and a client that hears nothing for much longer may give up.
 const SUCCESS_PATIENCE: Duration = Duration::from_secs(30);
 
-/// How long a call waits for its own body before it queues on an estimate from the start. This is
-/// ample for the largest request over a local network.
-const UPLOAD_PATIENCE: Duration = Duration::from_secs(2);
-
-/// Most requests go where the thread's last one went, which saves a search of every preset.
-fn provider_for(authority: Option<&str>) -> Provider {
-    thread_local!(static LAST: RefCell<(String, Provider)> = const { RefCell::new((String::new(), Provider::Generic)) });
-    let Some(authority) = authority else { return Provider::Generic };
-    LAST.with_borrow_mut(|(known, provider)| {
-        if known != authority {
-            // Userinfo is a secret, and is not to be kept.
-            if let Some((_, host)) = authority.rsplit_once('@') {
-                return Provider::for_host(host);
-            }
-            authority.clone_into(known);
-            *provider = Provider::for_host(authority);
-        }
-        *provider
-    })
-}
-
 /// Well inside the attempt's own limit, which would turn a real reply into a timeout.
 fn failure_patience(line: &Line, longest: Duration) -> Duration {
     let settings = line.settings();
@@ -58,19 +36,6 @@ fn failure_patience(line: &Line, longest: Duration) -> Duration {
 
 fn well_inside(limits: [Option<Duration>; 2], longest: Duration) -> Duration {
     limits.into_iter().flatten().map(|limit| limit / 4).fold(longest, Duration::min)
-}
-
-/// Drawn from the system's randomness, since a key that collides gets another call's answer.
-fn new_key() -> HeaderValue {
-    HeaderValue::from_str(Uuid::new_v4().hyphenated().encode_lower(&mut Uuid::encode_buffer()))
-        .expect("a UUID is ASCII")
-}
-
-/// Boxes a call's future. Allocating first lets it be built in place, where `Box::pin` would copy
-/// all of it, though most is room for later states.
-#[inline(always)]
-pub(super) fn boxed<F>(make: impl FnOnce() -> F) -> Pin<Box<F>> {
-    Box::into_pin(Box::write(Box::new_uninit(), make()))
 }
 
 /// One call, by any client: [`plan`](Self::plan) it, have the driver run it, and
@@ -186,66 +151,6 @@ impl<C: Client> Exchange<C> {
         self.last.as_mut()?.as_mut().ok()
     }
 
-    /// Settles the call's preset and key, and returns what it asks of the line.
-    #[inline]
-    pub(super) fn plan(
-        &mut self,
-        provider: Option<Provider>,
-        options: &RequestOptions,
-    ) -> CallOptions {
-        let target = self.client.target();
-        let provider = provider.unwrap_or_else(|| provider_for(target.authority));
-        let wants_key =
-            options.generate_key.unwrap_or_else(|| provider.honours_keys(target.method));
-        let for_line = options.for_line(&target, &self.client.headers(), provider);
-        if wants_key && !self.client.headers().contains_key(&IDEMPOTENCY_KEY) {
-            let key = new_key();
-            self.client.headers_mut().insert(&IDEMPOTENCY_KEY, key.clone());
-            self.generated_key = Some(Box::new(key));
-        }
-        self.lane = for_line.key;
-        self.provider = provider;
-        self.repeatable = options.repeatable;
-        self.marks_unrepeatable = options.mark_unrepeatable;
-        self.patience = well_inside([options.attempt_timeout, options.deadline], FAILURE_PATIENCE);
-        for_line
-    }
-
-    /// Whether the planned call needs an [`estimate`](Self::estimate).
-    #[inline]
-    pub(super) fn counts_tokens(&self) -> bool {
-        self.provider != Provider::Generic
-            && self.provider.counts_tokens(self.client.target().method, self.client.path())
-    }
-
-    /// Reads the body, to give the call its model's lane and its cost in tokens.
-    pub(super) async fn estimate(
-        &mut self,
-        line: &Line,
-        options: &mut CallOptions,
-    ) -> Result<(), Error> {
-        let settings = line.settings();
-        let patience = well_inside(
-            [options.deadline.or(settings.deadline), options.max_elapsed],
-            UPLOAD_PATIENCE,
-        );
-        let _ = timeout(patience, self.client.replay_mut().read_ahead()).await;
-        if let Some(error) = self.client.replay().take_failure() {
-            return Err(Error::new(ErrorKind::RequestBody, Outcome::default(), Some(error)));
-        }
-        let (provider, path) = (self.provider, self.client.path());
-        let estimate =
-            self.client.inspect_start(|start, length| provider.estimate(path, start, length));
-        let Some(estimate) = estimate else { return Ok(()) };
-        options.key ^= estimate.model;
-        (self.lane, self.is_stateless) = (options.key, estimate.is_stateless);
-        if !options.cost_is_declared {
-            options.cost = estimate.tokens;
-            self.unsettled = settings.cost_rate.and(NonZeroU64::new(estimate.tokens));
-        }
-        Ok(())
-    }
-
     #[cold]
     fn meter(&mut self, line: &Line, estimate: u64) {
         let Some(Ok(response)) = &self.last else { return };
@@ -332,7 +237,7 @@ impl<C: Client> Exchange<C> {
     fn is_repeatable_with(&self, body: Option<&[u8]>) -> bool {
         self.repeatable.unwrap_or_else(|| {
             let target = self.client.target();
-            self.provider.is_repeatable_at(target.method, target.path, &self.client.headers(), body)
+            self.provider.is_repeatable(target.method, target.path, &self.client.headers(), body)
         })
     }
 

@@ -15,7 +15,7 @@ use tower_layer::Layer;
 use tower_service::Service;
 
 use super::client::{Client, Target};
-use super::exchange::{Exchange, boxed};
+use super::exchange::Exchange;
 use super::headers::KeptHeaders;
 use super::replay::Replay;
 use super::{
@@ -30,6 +30,18 @@ use crate::throttle::Throttle;
 /// Put layers that sign requests inside this one, so that they run again for each attempt.
 /// Put layers that follow redirects or retry outside it: a failed connect is taken as proof
 /// that the request never ran.
+///
+/// ```
+/// use hyper_util::{client::legacy::Client, rt::TokioExecutor};
+/// use paceline::Line;
+/// use paceline::http::{PaceLayer, Provider, RequestBody};
+/// use tower::Layer;
+///
+/// type Body = RequestBody<http_body_util::Full<bytes::Bytes>>;
+///
+/// let client = Client::builder(TokioExecutor::new()).build_http::<Body>();
+/// let client = PaceLayer::new(Line::default()).provider(Provider::OpenAi).layer(client);
+/// ```
 #[derive(Clone, Debug)]
 pub struct PaceLayer {
     line: Line,
@@ -54,10 +66,10 @@ impl PaceLayer {
 }
 
 impl<S> Layer<S> for PaceLayer {
-    type Service = Pace<S>;
+    type Service = PaceService<S>;
 
-    fn layer(&self, inner: S) -> Pace<S> {
-        Pace {
+    fn layer(&self, inner: S) -> PaceService<S> {
+        PaceService {
             inner,
             line: Lease::Shared(self.line.clone()),
             provider: self.provider,
@@ -71,14 +83,14 @@ impl<S> Layer<S> for PaceLayer {
 /// It is always ready and reserves nothing until its future is polled. The inner service's
 /// readiness is awaited for each attempt, after the wait.
 #[derive(Debug)]
-pub struct Pace<S> {
+pub struct PaceService<S> {
     inner: S,
     line: Lease,
     provider: Option<Provider>,
     was_called: bool,
 }
 
-impl<S: Clone> Clone for Pace<S> {
+impl<S: Clone> Clone for PaceService<S> {
     fn clone(&self) -> Self {
         let line = Lease::Shared(self.line.get().clone());
         Self { inner: self.inner.clone(), line, provider: self.provider, was_called: false }
@@ -103,7 +115,7 @@ impl Lease {
     }
 }
 
-impl<S, B, R> Service<Request<B>> for Pace<S>
+impl<S, B, R> Service<Request<B>> for PaceService<S>
 where
     S: Service<Request<RequestBody<B>>, Response = Response<R>> + Clone + Send + 'static,
     S::Error: Into<BoxError>,
@@ -128,7 +140,14 @@ where
     }
 }
 
-impl<S: Clone> Pace<S> {
+/// Boxes a call's future. Allocating first lets it be built in place, where `Box::pin` would copy
+/// all of it, though most is room for later states.
+#[inline(always)]
+fn boxed<F>(make: impl FnOnce() -> F) -> Pin<Box<F>> {
+    Box::into_pin(Box::write(Box::new_uninit(), make()))
+}
+
+impl<S: Clone> PaceService<S> {
     #[inline(always)]
     fn start<B, R>(
         &self,

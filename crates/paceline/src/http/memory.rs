@@ -13,7 +13,9 @@ static PROCESS: BodyMemory = BodyMemory::new(REQUEST_LIMIT, PROCESS_LIMIT);
 
 /// The memory that request bodies may take while they are kept for replay.
 ///
-/// A server that reads bodies before it hands them to the layer can count those here too.
+/// ```
+/// paceline::http::BodyMemory::process().set_limits(1 << 20, 64 << 20);
+/// ```
 #[derive(Debug)]
 pub struct BodyMemory {
     per_request: AtomicUsize,
@@ -47,12 +49,14 @@ impl BodyMemory {
     }
 
     /// Whether a request that holds this many bytes may read more before it is sent.
+    #[doc(hidden)]
     pub fn may_read_ahead(&self, held: usize) -> bool {
         let total = self.total.load(Relaxed);
         held < self.per_request() && self.used() < total - total / REPLAY_SHARE
     }
 
     /// Counts bytes that have been read ahead, until the result is dropped.
+    #[doc(hidden)]
     pub fn hold(&'static self, bytes: usize) -> HeldMemory {
         self.used.fetch_add(bytes, Relaxed);
         HeldMemory { memory: self, bytes }
@@ -76,6 +80,7 @@ impl BodyMemory {
 /// Bytes that count against a [`BodyMemory`] until this is dropped.
 #[derive(Debug)]
 #[must_use]
+#[doc(hidden)]
 pub struct HeldMemory {
     memory: &'static BodyMemory,
     bytes: usize,

@@ -61,10 +61,10 @@ mod transport;
 
 pub use crate::throttle::Throttle;
 pub use error::{Error, ErrorKind, Outcome, Unrepeatable};
-pub use layer::{Pace, PaceLayer};
+pub use layer::{PaceLayer, PaceService};
 pub use memory::{BodyMemory, HeldMemory};
 pub use options::RequestOptions;
-pub use paceline_http::Provider;
+pub use paceline_http::{Provider, Reading, Reply, UnknownProvider};
 pub use replay::RequestBody;
 #[cfg(feature = "reqwest")]
 pub use reqwest::PaceMiddleware;

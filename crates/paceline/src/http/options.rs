@@ -22,10 +22,11 @@ const LEAST_URGENT: u8 = 7;
 /// use paceline::http::RequestOptions;
 ///
 /// let request = http::Request::post("https://api.example.com/search")
-///     .extension(RequestOptions { repeatable: Some(true), ..RequestOptions::default() })
+///     .extension(RequestOptions::default().repeatable(true))
 ///     .body(());
 /// ```
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
 pub struct RequestOptions {
     /// From 0, served first, to 7. By default the `u` of the `Priority` header, or else 3.
     pub priority: Option<u8>,
@@ -49,10 +50,34 @@ pub struct RequestOptions {
     pub generate_key: Option<bool>,
     /// Whether to put [`Unrepeatable`](super::Unrepeatable) on a response that warrants it, for a
     /// caller with retries of its own. Finding out may mean reading the request's body.
+    #[doc(hidden)]
     pub mark_unrepeatable: bool,
 }
 
+/// A setter for each field, named as on [`CallBuilder`](crate::CallBuilder).
+macro_rules! setters {
+    ($($name:ident: $type:ty),*) => {$(
+        #[doc = concat!("Sets [`", stringify!($name), "`](#structfield.", stringify!($name), ").")]
+        #[inline]
+        #[must_use]
+        pub fn $name(self, $name: impl Into<Option<$type>>) -> Self {
+            Self { $name: $name.into(), ..self }
+        }
+    )*};
+}
+
 impl RequestOptions {
+    setters!(
+        priority: u8,
+        cost: u64,
+        max_wait: Duration,
+        max_elapsed: Duration,
+        attempt_timeout: Duration,
+        deadline: Duration,
+        repeatable: bool,
+        generate_key: bool
+    );
+
     #[inline]
     pub(super) fn for_line(
         &self,
@@ -102,7 +127,7 @@ fn lane_key(target: &Target, headers: &HeaderMap, provider: Provider) -> u64 {
         Some(authority) => authority.as_bytes(),
         None => headers.get(HOST).map_or(&[][..], |host| host.as_bytes()),
     };
-    let credential = paceline_http::credential_key_in(target.query, headers);
+    let credential = paceline_http::credential_key(target.query, headers);
     let resource = provider.resource(target.path);
     xxh3_64_with_seed(authority, credential ^ (resource << 1 | u64::from(target.is_secure)))
 }

@@ -1,30 +1,29 @@
 //! The reqwest face of the HTTP rules.
 
+mod answer;
+mod failure;
+
 use std::borrow::Cow;
-use std::error::Error as StdError;
 use std::future::poll_fn;
 use std::pin::Pin;
 use std::task::{Context, Poll};
-use std::time::Duration;
-use std::{fmt, mem};
 
-use http::{Extensions, HeaderMap, StatusCode};
+use http::{Extensions, HeaderMap};
 use http_body::Body as _;
 use paceline_core::{Class, Verdict};
-use reqwest::{Body, Request, Response, ResponseBuilderExt, Url};
+use reqwest::{Body, Request, Response, Url};
 use reqwest_middleware::{Error as ChainError, Middleware, Next};
 
-use super::client::{Answer, Client, Peeked, Target};
+use self::failure::Failure;
+use super::client::{Client, Target};
 use super::exchange::Exchange;
 use super::headers::KeptHeaders;
 use super::memory::REQUEST_LIMIT;
-use super::meter::Meter;
 use super::redirect::PayloadWatch;
 use super::replay::Replay;
-use super::{BoxError, Error, ErrorKind, Provider, RequestOptions, ResponseBody, transport};
+use super::{BoxError, Error, ErrorKind, Provider, RequestOptions, transport};
 use crate::Line;
 use crate::driver::drive;
-use crate::line::Slot;
 
 /// Sends a reqwest client's requests through a [`Line`], by the rules of [this module](super).
 ///
@@ -38,7 +37,7 @@ use crate::line::Slot;
 ///
 /// let models = client.get("http://localhost:8080/models").send().await?;
 ///
-/// let repeatable = RequestOptions { repeatable: Some(true), ..RequestOptions::default() };
+/// let repeatable = RequestOptions::default().repeatable(true);
 /// let hits = client.post("http://localhost:8080/search").with_extension(repeatable).send().await?;
 /// # Ok(()) }
 /// ```
@@ -248,56 +247,6 @@ impl Client for Chain<'_> {
     }
 }
 
-impl Answer for Response {
-    fn status(&self) -> StatusCode {
-        self.status()
-    }
-
-    fn headers(&self) -> &HeaderMap {
-        self.headers()
-    }
-
-    fn extensions(&self) -> &Extensions {
-        self.extensions()
-    }
-
-    fn extensions_mut(&mut self) -> &mut Extensions {
-        self.extensions_mut()
-    }
-
-    fn has_arrived(&self) -> bool {
-        self.content_length() == Some(0)
-    }
-
-    async fn peek(self, patience: Duration, is_enough: fn(&[u8]) -> bool) -> (Self, Peeked) {
-        let (response, peeked) = opened(self).peek(patience, is_enough).await;
-        (response.map(Body::wrap).into(), peeked)
-    }
-
-    fn hold(self, slot: Slot) -> Self {
-        opened(self).hold(slot).map(Body::wrap).into()
-    }
-
-    fn meter(self, meter: Box<Meter>) -> Self {
-        opened(self).meter(meter).map(Body::wrap).into()
-    }
-}
-
-/// The response with its body within reach, in a form that converts back without loss.
-fn opened(response: Response) -> http::Response<ResponseBody<Body>> {
-    let url = response.url().clone();
-    let mut response = http::Response::from(response);
-    // The URL survives in an extension that only a builder can add.
-    let mut builder = http::Response::builder();
-    if let Some(extensions) = builder.extensions_mut() {
-        mem::swap(extensions, response.extensions_mut());
-    }
-    if let Some(extensions) = builder.url(url).extensions_mut() {
-        mem::swap(extensions, response.extensions_mut());
-    }
-    response.map(ResponseBody::new)
-}
-
 /// A fragment is never sent, and reqwest drops it from the response's URL.
 fn is_same_target(one: &Url, other: &Url) -> bool {
     one.as_str().split('#').next() == other.as_str().split('#').next()
@@ -328,50 +277,5 @@ impl Chain<'_> {
         // Only a stream that was never read proves that no earlier hop took the request.
         verdict.may_have_run |= self.may_redirect && (upload_began || !self.is_streamed);
         (kind, verdict)
-    }
-}
-
-/// An attempt's error.
-#[derive(Debug)]
-struct Failure(ChainError);
-
-impl fmt::Display for Failure {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("the last attempt failed")
-    }
-}
-
-impl StdError for Failure {
-    fn source(&self) -> Option<&(dyn StdError + 'static)> {
-        // `ChainError` is transparent, and would hide the error that it holds.
-        Some(match &self.0 {
-            ChainError::Reqwest(error) => error,
-            ChainError::Middleware(error) => error.as_ref(),
-        })
-    }
-}
-
-impl Error {
-    /// Finds the line's error in the one that a client with [`PaceMiddleware`] returned.
-    ///
-    /// ```
-    /// # fn report(error: reqwest_middleware::Error) {
-    /// if let Some(error) = paceline::http::Error::from_middleware(&error) {
-    ///     let timed_out = error.reqwest_error().is_some_and(reqwest::Error::is_timeout);
-    ///     println!("timed out: {timed_out}, may have run: {}", error.outcome().may_have_run);
-    /// }
-    /// # }
-    /// ```
-    pub fn from_middleware(error: &ChainError) -> Option<&Self> {
-        match error {
-            ChainError::Middleware(error) => error.downcast_ref(),
-            ChainError::Reqwest(_) => None,
-        }
-    }
-
-    /// The last attempt's error as reqwest gave it. Unlike this one, it may show the URL.
-    pub fn reqwest_error(&self) -> Option<&reqwest::Error> {
-        std::iter::successors(self.source(), |&cause| cause.source())
-            .find_map(|cause| cause.downcast_ref())
     }
 }

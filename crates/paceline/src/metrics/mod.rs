@@ -21,6 +21,7 @@ use crate::line::Shared;
 use series::Totals;
 #[cfg(feature = "redis")]
 pub(crate) use series::publish_fleet;
+#[doc(hidden)]
 pub use series::{QUEUED, WAITED};
 
 /// Short enough that an exporter is never a second behind.
@@ -34,6 +35,14 @@ static GROUPS: Mutex<BTreeMap<Arc<str>, Arc<Group>>> = Mutex::new(BTreeMap::new(
 
 /// Brings every metric up to date and runs `read`, such as an exporter's rendering, before any
 /// is published again. `read` must not call this or [`LineBuilder::metrics`](crate::LineBuilder::metrics).
+///
+/// ```
+/// let exporter = metrics_exporter_prometheus::PrometheusBuilder::new().install_recorder()?;
+/// let line = paceline::Line::builder().metrics("openai").build()?;
+/// let page = paceline::metrics::publish_then(|| exporter.render());
+/// assert!(page.contains(r#"paceline_queued{upstream="openai"} 0"#));
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 pub fn publish_then<T>(read: impl FnOnce() -> T) -> T {
     let groups = lock(&GROUPS);
     let (mut backing_off, mut paced) = (false, false);

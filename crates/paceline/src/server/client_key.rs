@@ -17,6 +17,15 @@ const FORWARDED_FOR: HeaderName = HeaderName::from_static("x-forwarded-for");
 pub struct PeerAddr(pub SocketAddr);
 
 /// How clients are told apart. The default is [`ClientKey::peer`].
+///
+/// ```
+/// use paceline::Rate;
+/// use paceline::server::{ClientKey, QuotaLayer};
+///
+/// let key = ClientKey::header("x-api-key".parse()?).trust_proxies(["10.0.0.0/8".parse()?]);
+/// let quotas = QuotaLayer::builder().per_client(Rate::per_second(40), 20).key(key).build()?;
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 #[derive(Clone, Debug, Default)]
 pub struct ClientKey {
     header: Option<HeaderName>,

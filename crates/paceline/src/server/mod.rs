@@ -7,7 +7,7 @@
 //!
 //! A replay then counts against the quota but takes no slot, and a shed request keeps its key free.
 //!
-//! Extensions carry what the layers cannot see. Put [`PeerAddr`] on every request and [`Urgency`] on
+//! Extensions carry what the layers cannot see. Put [`PeerAddr`] on every request and [`Priority`] on
 //! those that matter more or less, and [`NotRun`] on a response when nothing was done. The
 //! `axum_server` example shows a whole server.
 
@@ -23,12 +23,14 @@ mod quota;
 pub use client_key::{ClientKey, PeerAddr};
 #[cfg(any(feature = "redis", feature = "sqlite"))]
 pub use idempotency::{
-    Idempotency, IdempotencyBody, IdempotencyFuture, IdempotencyLayer, IdempotencySnapshot,
+    IdempotencyBody, IdempotencyFuture, IdempotencyLayer, IdempotencyService, IdempotencySnapshot,
     KeyStore, StoreError,
 };
+#[doc(no_inline)]
+pub use ipnet::IpNet;
 pub use not_run::NotRun;
 pub use overload::{
-    Overload, OverloadBody, OverloadBuilder, OverloadFuture, OverloadLayer, Urgency,
+    OverloadBody, OverloadBuilder, OverloadFuture, OverloadLayer, OverloadService, Priority,
 };
 pub use paceline_core::OverloadSnapshot;
 #[doc(hidden)]

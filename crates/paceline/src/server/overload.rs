@@ -22,16 +22,16 @@ const DEFAULT_MAX_WAIT: Duration = Duration::from_millis(500);
 
 /// A request extension that says what to shed last: from 0, the most urgent, to 7.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Urgency(pub u8);
+pub struct Priority(pub u8);
 
-impl Urgency {
+impl Priority {
     /// What the client claims in its `Priority` header, if that is valid.
     pub fn claimed(headers: &HeaderMap) -> Option<Self> {
         has_priority(headers).then(|| urgency(headers))?.map(Self)
     }
 }
 
-impl Default for Urgency {
+impl Default for Priority {
     /// 3, as in RFC 9218.
     fn default() -> Self {
         Self(3)
@@ -85,10 +85,10 @@ impl Default for OverloadLayer {
 }
 
 impl<S> Layer<S> for OverloadLayer {
-    type Service = Overload<S>;
+    type Service = OverloadService<S>;
 
-    fn layer(&self, inner: S) -> Overload<S> {
-        Overload { inner, shared: Arc::clone(&self.0) }
+    fn layer(&self, inner: S) -> OverloadService<S> {
+        OverloadService { inner, shared: Arc::clone(&self.0) }
     }
 }
 
@@ -112,7 +112,7 @@ impl OverloadBuilder {
         Self { max_wait, ..self }
     }
 
-    /// Lets a client's `Priority: u=N` count where no [`Urgency`] is set. Off by default.
+    /// Lets a client's `Priority: u=N` count where no [`Priority`] extension is set. Off by default.
     pub fn trust_priority_header(self, trusts_priority_header: bool) -> Self {
         Self { trusts_priority_header, ..self }
     }
@@ -133,12 +133,12 @@ impl OverloadBuilder {
 
 /// The service that an [`OverloadLayer`] makes.
 #[derive(Clone, Debug)]
-pub struct Overload<S> {
+pub struct OverloadService<S> {
     inner: S,
     shared: Arc<Shared>,
 }
 
-impl<S, B, R> Service<Request<B>> for Overload<S>
+impl<S, B, R> Service<Request<B>> for OverloadService<S>
 where
     S: Service<Request<B>, Response = Response<R>> + Clone,
 {
@@ -152,10 +152,10 @@ where
 
     fn call(&mut self, request: Request<B>) -> Self::Future {
         let shared = Arc::clone(&self.shared);
-        // Urgency matters only to a request that has to wait.
+        // Priority matters only to a request that has to wait.
         let urgency = || {
-            let claimed = || Urgency::claimed(request.headers());
-            let routed = request.extensions().get::<Urgency>().copied();
+            let claimed = || Priority::claimed(request.headers());
+            let routed = request.extensions().get::<Priority>().copied();
             routed.or_else(|| shared.trusts_priority_header.then(claimed)?).unwrap_or_default().0
         };
         let entry = shared.admission.enter(urgency, shared.clock.now());

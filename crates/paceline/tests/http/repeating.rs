@@ -93,7 +93,7 @@ async fn the_callers_key_is_never_replaced() {
 
 #[tokio::test(start_paused = true)]
 async fn a_key_is_generated_once_for_each_call() {
-    let by_option = RequestOptions { generate_key: Some(true), ..RequestOptions::default() };
+    let by_option = RequestOptions::default().generate_key(true);
     for (layer, options) in [(preset("api.stripe.com"), Default::default()), (layer(), by_option)] {
         let script = Script::answering(layer, |n| if n == 1 { reset() } else { status(200) });
         let first = script.send(post_with(options)).await.unwrap();
@@ -120,7 +120,7 @@ async fn a_keyed_post_outlasts_its_own_running_attempt_but_no_other_conflict() {
 
 #[tokio::test(start_paused = true)]
 async fn the_option_overrules_the_method() {
-    let declared = |is| RequestOptions { repeatable: Some(is), ..RequestOptions::default() };
+    let declared = |is| RequestOptions::default().repeatable(is);
     let script = Script::answering(layer(), |n| status(if n < 3 { 500 } else { 200 }));
     let unrepeatable = Request::get(URL).extension(declared(false)).body(full("")).unwrap();
     assert_eq!(script.send(unrepeatable).await.unwrap().status(), 500);

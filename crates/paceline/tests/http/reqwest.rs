@@ -113,7 +113,7 @@ async fn every_kind_of_body_is_replayed_whole_with_its_length() {
 
 #[tokio::test]
 async fn a_post_that_may_have_run_is_repeated_only_if_declared_or_stateless() {
-    let repeatable = RequestOptions { repeatable: Some(true), ..RequestOptions::default() };
+    let repeatable = RequestOptions::default().repeatable(true);
     for (provider, options, status) in [
         (Provider::Generic, RequestOptions::default(), 500),
         (Provider::Generic, repeatable, 200),

@@ -10,7 +10,7 @@ use bytes::Bytes;
 use http::{HeaderMap, Request, Response};
 use http_body::{Body, Frame};
 use http_body_util::{BodyExt, Full, combinators::BoxBody};
-use paceline::http::{Error, Outcome, Pace, PaceLayer, Provider, RequestBody, ResponseBody};
+use paceline::http::{Error, Outcome, PaceLayer, PaceService, Provider, RequestBody, ResponseBody};
 use paceline::{Line, Reason, Settings};
 use tokio::sync::mpsc;
 use tokio::time::Instant;
@@ -150,7 +150,7 @@ impl<T> Clone for Parcel<T> {
 /// The layer over a service that answers by the number of the request, counted from 1.
 #[derive(Clone)]
 pub struct Script {
-    pub service: Pace<BoxCloneSyncService<Sent, Response<TestBody>, BoxError>>,
+    pub service: PaceService<BoxCloneSyncService<Sent, Response<TestBody>, BoxError>>,
     seen: Arc<Mutex<Vec<(Instant, HeaderMap)>>>,
 }
 

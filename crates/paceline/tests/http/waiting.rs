@@ -63,8 +63,8 @@ async fn an_unaffordable_wait_is_reported_at_once_and_then_refuses_calls() {
 #[tokio::test(start_paused = true)]
 async fn a_request_can_shorten_its_own_wait() {
     let cases = [
-        (RequestOptions { max_wait: Some(secs(5)), ..Default::default() }, Reason::MaxWait),
-        (RequestOptions { max_elapsed: Some(secs(5)), ..Default::default() }, Reason::MaxElapsed),
+        (RequestOptions::default().max_wait(secs(5)), Reason::MaxWait),
+        (RequestOptions::default().max_elapsed(secs(5)), Reason::MaxElapsed),
     ];
     for (options, expected) in cases {
         let request = Request::get(URL).extension(options).body(full("")).unwrap();
@@ -185,7 +185,7 @@ async fn an_urgent_request_passes_those_queued() {
 #[tokio::test(start_paused = true)]
 async fn a_declared_cost_above_the_whole_quota_is_refused_unsent() {
     let script = Script::answering(layer_with(&[("cost_rate", "100/min")]), |_| status(200));
-    let options = RequestOptions { cost: Some(500), ..RequestOptions::default() };
+    let options = RequestOptions::default().cost(500);
     let request = Request::get(URL).extension(options).body(full("")).unwrap();
     let error = script.send(request).await.unwrap_err();
     assert_eq!((error.kind(), reason(error.outcome())), (ErrorKind::Refused, Reason::TooLarge));

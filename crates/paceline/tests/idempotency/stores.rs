@@ -58,7 +58,7 @@ async fn refuses_new_keys_but_finishes_old_ones(api: &Api, fill: impl FnOnce()) 
 async fn a_full_file_finishes_its_claims() {
     let directory = tempfile::tempdir().unwrap();
     let store = KeyStore::sqlite(directory.path().join("k")).unwrap();
-    let fill = || drop(store.clone().with_max_size(17_000));
+    let fill = || drop(store.clone().max_size(17_000));
     refuses_new_keys_but_finishes_old_ones(&Api::new(&store), fill).await;
 }
 

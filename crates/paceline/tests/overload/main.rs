@@ -12,7 +12,7 @@ use http::{Request, StatusCode};
 use http_body_util::BodyExt;
 use paceline::Line;
 use paceline::http::PaceLayer;
-use paceline::server::{NotRun, OverloadLayer, Urgency};
+use paceline::server::{NotRun, OverloadLayer, Priority};
 use tokio::task::{JoinHandle, yield_now};
 use tokio::time::{Instant, sleep};
 use tower::{Layer, ServiceExt, service_fn};
@@ -98,10 +98,10 @@ async fn overtakes(trusts: bool, later: http::request::Builder) -> bool {
 #[tokio::test(start_paused = true)]
 async fn urgency_comes_from_routes_and_from_clients_only_if_trusted() {
     let claim = || request().header("priority", "u=0");
-    assert!(overtakes(false, request().extension(Urgency(0))).await);
+    assert!(overtakes(false, request().extension(Priority(0))).await);
     assert!(!overtakes(false, claim()).await);
     assert!(overtakes(true, claim()).await);
-    assert!(!overtakes(true, claim().extension(Urgency(200))).await);
+    assert!(!overtakes(true, claim().extension(Priority(200))).await);
 }
 
 #[tokio::test(start_paused = true)]
@@ -110,7 +110,7 @@ async fn a_full_queue_evicts_the_least_urgent() {
     let app = app(&layer);
     let _held = finish(start(&app, request()).await).await;
     let began = Instant::now();
-    let least = start(&app, request().extension(Urgency(7))).await;
+    let least = start(&app, request().extension(Priority(7))).await;
     for _ in 0..4_096 {
         start(&app, request()).await;
     }

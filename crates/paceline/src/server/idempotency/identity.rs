@@ -3,7 +3,7 @@
 use http::header::{CONTENT_ENCODING, CONTENT_TYPE, COOKIE};
 use http::request::Parts;
 use http::{HeaderMap, HeaderName, HeaderValue};
-use paceline_http::{credential_key_in, is_credential_header};
+use paceline_http::{credential_key, is_credential_header};
 use sha2::{Digest, Sha256};
 
 use crate::server::client_key::Client;
@@ -34,7 +34,7 @@ impl Caller {
         let salted = Hasher::default().part(key);
         let cookies = cookies(&head.headers);
         // A signed request counts by its key id, so that signing it anew does not run it anew.
-        let signer = credential_key_in(head.uri.query(), &head.headers);
+        let signer = credential_key(head.uri.query(), &head.headers);
         let has_credentials = signer != 0 || !cookies.is_empty();
         let client = (client_key.is_header() || !has_credentials)
             .then(|| client_key.identify(&head.headers, &head.extensions));

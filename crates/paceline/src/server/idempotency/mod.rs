@@ -19,7 +19,7 @@ use tower_layer::Layer;
 use super::ClientKey;
 
 pub use body::IdempotencyBody;
-pub use service::{Idempotency, IdempotencyFuture};
+pub use service::{IdempotencyFuture, IdempotencyService};
 pub use store::{KeyStore, StoreError};
 
 const DEFAULT_TTL: Duration = Duration::from_secs(24 * 60 * 60);
@@ -168,10 +168,10 @@ impl IdempotencyLayer {
 }
 
 impl<S> Layer<S> for IdempotencyLayer {
-    type Service = Idempotency<S>;
+    type Service = IdempotencyService<S>;
 
-    fn layer(&self, inner: S) -> Idempotency<S> {
-        Idempotency { inner, layer: self.clone() }
+    fn layer(&self, inner: S) -> IdempotencyService<S> {
+        IdempotencyService { inner, layer: self.clone() }
     }
 }
 

@@ -23,12 +23,12 @@ const UPLOAD_LIMIT: Duration = Duration::from_secs(60);
 
 /// The service that an [`IdempotencyLayer`] makes.
 #[derive(Clone, Debug)]
-pub struct Idempotency<S> {
+pub struct IdempotencyService<S> {
     pub(super) inner: S,
     pub(super) layer: IdempotencyLayer,
 }
 
-impl<S, B, R> Service<Request<B>> for Idempotency<S>
+impl<S, B, R> Service<Request<B>> for IdempotencyService<S>
 where
     S: Service<Request<IdempotencyBody<B>>, Response = Response<R>> + Clone + Send + 'static,
     S::Future: Send,
@@ -115,7 +115,7 @@ where
 }
 
 pin_project! {
-    /// The response future of [`Idempotency`].
+    /// The response future of [`IdempotencyService`].
     pub struct IdempotencyFuture<F, R> {
         #[pin]
         state: State<F, R>,

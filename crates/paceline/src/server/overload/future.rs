@@ -80,7 +80,7 @@ pin_project! {
 }
 
 pin_project! {
-    /// The future of an [`Overload`](super::Overload) service.
+    /// The future of an [`OverloadService`](super::OverloadService).
     pub struct OverloadFuture<S, B> where S: Service<Request<B>> {
         #[pin]
         stage: Stage<S, B, S::Future>,

@@ -26,6 +26,16 @@ const RENEW_BATCH: usize = 500;
 const MAX_TTL_MS: u128 = 100 * 365 * 24 * 3_600_000;
 
 /// A durable home for idempotency keys. Clones share it, on any thread and any runtime.
+///
+/// ```no_run
+/// # #[cfg(feature = "sqlite")]
+/// # async fn example() -> Result<(), paceline::server::StoreError> {
+/// let store = paceline::server::KeyStore::sqlite("keys.db")?.max_size(1 << 30);
+/// for warning in store.check().await? {
+///     eprintln!("{warning}");
+/// }
+/// # Ok(()) }
+/// ```
 #[derive(Clone)]
 pub struct KeyStore(Arc<Shared>);
 
@@ -115,7 +125,7 @@ impl KeyStore {
     /// from seven eighths of it, which leaves room for the replies of running calls. Redis is
     /// bounded by its own `maxmemory` instead.
     #[must_use]
-    pub fn with_max_size(self, bytes: u64) -> Self {
+    pub fn max_size(self, bytes: u64) -> Self {
         on_backend!(self, backend => backend.set_max_size(bytes));
         self
     }
