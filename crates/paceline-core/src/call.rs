@@ -40,6 +40,8 @@ pub struct CallOptions {
 impl CallOptions {
     /// The priority of a call that names none, as in RFC 9218.
     pub const DEFAULT_PRIORITY: u8 = 3;
+    /// The last priority to be served. The first is 0.
+    pub const LEAST_URGENT: u8 = crate::queue::PRIORITIES as u8 - 1;
 }
 
 impl Default for CallOptions {
@@ -173,6 +175,9 @@ impl<L: AsRef<Line> + Clock> Call<L> {
 
     /// Puts off the next turn for a wait that holds no other call. It ends a call that cannot
     /// afford the wait. Use it on a new call or straight after [`Next::Retry`], before any poll.
+    ///
+    /// # Errors
+    /// The call cannot afford the wait.
     pub fn sleep_until(&mut self, until: Moment) -> Result<(), GaveUp> {
         self.progress.sleep_until(self.line.as_ref(), self.line.now(), until)
     }

@@ -81,7 +81,7 @@ impl Record {
     }
 
     /// The waste without refusals of requests sent before the first reply, which nobody can avoid.
-    pub fn avoidable_waste(&self, ideal: f64) -> f64 {
+    pub(crate) fn avoidable_waste(&self, ideal: f64) -> f64 {
         let refused = self.refused_since(self.first_reply);
         self.seconds() / ideal - 1.0 + refused as f64 / f64::from(self.calls)
     }

@@ -137,7 +137,7 @@ impl<'a, J> CallBuilder<'a, J> {
     /// From 0, the most urgent, to 7. The default is 3.
     #[inline]
     pub fn priority(mut self, priority: u8) -> Self {
-        self.options.priority = priority.min(7);
+        self.options.priority = priority.min(CallOptions::LEAST_URGENT);
         self
     }
 

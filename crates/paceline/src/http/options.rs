@@ -13,9 +13,6 @@ use super::client::Target;
 
 static PRIORITY: HeaderName = HeaderName::from_static("priority");
 
-/// The last of RFC 9218's urgencies, which start at 0.
-const LEAST_URGENT: u8 = 7;
-
 /// Settings for one request, given as an extension. What is left out follows the line.
 ///
 /// ```
@@ -90,7 +87,7 @@ impl RequestOptions {
         if let Some(priority) =
             self.priority.or_else(|| has_priority(headers).then(|| urgency(headers))?)
         {
-            options.priority = priority.min(LEAST_URGENT);
+            options.priority = priority.min(CallOptions::LEAST_URGENT);
         }
         if let Some(cost) = self.cost {
             options.cost = cost;
@@ -116,7 +113,7 @@ pub(crate) fn urgency(headers: &HeaderMap) -> Option<u8> {
         let field: Dictionary = Parser::new(field).parse().ok()?;
         let ListEntry::Item(item) = field.get("u")? else { return None };
         let urgency = u8::try_from(i64::from(item.bare_item.as_integer()?)).ok()?;
-        (urgency <= LEAST_URGENT).then_some(urgency)
+        (urgency <= CallOptions::LEAST_URGENT).then_some(urgency)
     })
 }
 

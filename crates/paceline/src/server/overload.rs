@@ -8,7 +8,7 @@ use std::task::{Context, Poll};
 use std::time::Duration;
 
 use http::{HeaderMap, Request, Response};
-use paceline_core::{Admission, OverloadSnapshot, SettingError};
+use paceline_core::{Admission, CallOptions, OverloadSnapshot, SettingError};
 use tower_layer::Layer;
 use tower_service::Service;
 
@@ -34,7 +34,7 @@ impl Priority {
 impl Default for Priority {
     /// 3, as in RFC 9218.
     fn default() -> Self {
-        Self(3)
+        Self(CallOptions::DEFAULT_PRIORITY)
     }
 }
 
