@@ -86,7 +86,26 @@ pub use paceline_macros::retry;
 
 // `docs` is a link, so that these paths hold in the published package too.
 #[cfg(doctest)]
-#[doc = include_str!(concat!("../", env!("CARGO_PKG_README")))]
-#[doc = include_str!("../docs/library.md")]
-#[doc = include_str!("../docs/migrating.md")]
-struct Manual;
+mod manual {
+    #[cfg(feature = "reqwest")]
+    #[doc = include_str!(concat!("../", env!("CARGO_PKG_README")))]
+    struct Readme;
+
+    #[doc = include_str!("../docs/library.md")]
+    struct Library;
+
+    #[doc = include_str!("../docs/migrating.md")]
+    struct Migrating;
+
+    #[cfg(feature = "metrics")]
+    #[doc = include_str!("../docs/metrics.md")]
+    struct Metrics;
+
+    #[cfg(feature = "server")]
+    #[doc = include_str!("../docs/overload.md")]
+    struct Overload;
+
+    #[cfg(feature = "sqlite")]
+    #[doc = include_str!("../docs/idempotency.md")]
+    struct Idempotency;
+}
