@@ -55,6 +55,7 @@ fn report<S: Side>(
 ) -> anyhow::Result<()> {
     let config = source.parse::<S>()?;
     config.require_upstream()?;
+    config.refuse_loop()?;
     let mut out = std::io::stdout().lock();
     if as_json {
         let describe = |api: &Api<S>| {

@@ -32,6 +32,7 @@ static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 /// Retries and adaptive throttling for API clients.
 #[derive(Parser)]
 #[command(name = "paceline", version)]
+#[command(after_help = "Start with `paceline demo`, then `paceline run -- python job.py`.")]
 struct Cli {
     #[command(subcommand)]
     command: Command,

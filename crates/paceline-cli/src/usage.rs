@@ -40,7 +40,22 @@ fn one_line(error: &clap::Error) -> String {
         .filter(|part| !part.starts_with("Usage:") && !part.starts_with("For more information"))
         .map(|part| part.split_whitespace().collect::<Vec<_>>().join(" "))
         .collect();
-    format!("{}; see --help", parts.join("; ").trim_start_matches("error: "))
+    let advice = advice(error).unwrap_or("see --help");
+    format!("{}; {advice}", parts.join("; ").trim_start_matches("error: "))
+}
+
+/// For an argument that is right in another place.
+fn advice(error: &clap::Error) -> Option<&'static str> {
+    let typed = error.get(ContextKind::InvalidArg)?.to_string();
+    match error.kind() {
+        ErrorKind::UnknownArgument if typed == "--upstream" => {
+            Some("it is for `proxy` and `gateway`, while `run` takes --env NAME=URL")
+        }
+        ErrorKind::UnknownArgument if typed.starts_with("http") => {
+            Some("a URL goes after its flag, as in --upstream URL")
+        }
+        _ => None,
+    }
 }
 
 /// Blanks `typed` out of a message if it could hold a credential.

@@ -82,15 +82,9 @@ fn record_gateway(upstream: &str, it: &GatewayStatus) {
     let errors = keys.store_errors;
     count(upstream, "paceline_gateway_store_errors_total", "Failures of the key store.", errors);
     describe_counter!(KEYED, "Requests with an idempotency key, by what became of them.");
-    for (outcome, total) in [
-        ("ran", keys.ran),
-        ("replayed", keys.replayed),
-        ("in_progress", keys.in_progress),
-        ("mismatched", keys.mismatched),
-        ("unknown", keys.unknown),
-        ("not_stored", keys.not_stored),
-    ] {
-        counter!(KEYED, "upstream" => upstream.to_owned(), "outcome" => outcome).absolute(total);
+    for (outcome, &total) in &keys.outcomes {
+        counter!(KEYED, "upstream" => upstream.to_owned(), "outcome" => outcome.clone())
+            .absolute(total);
     }
 }
 

@@ -1,10 +1,9 @@
 //! This process's status, and its history, sampled whether or not anyone looks.
 
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
-use std::time::Instant;
 use std::{io, thread};
 
-use paceline::fleet::{Fleet, FleetState, LineReport, MemberReport, Role};
+use paceline::fleet::{Fleet, FleetState, MemberReport, Role};
 
 use super::history::{self, History, Sample};
 use super::status::{Side, Status, UpstreamStatus};
@@ -17,20 +16,7 @@ pub struct Process {
     /// Those of the listener that serves clients.
     pub stats: Arc<Stats>,
     pub fleet: Option<Fleet>,
-    past: Mutex<Past>,
-}
-
-struct Past {
-    history: History,
-    /// For each upstream, since a gateway keeps only totals.
-    forwarded: Vec<Flow>,
-    sampled_at: Instant,
-}
-
-#[derive(Clone, Copy, Default)]
-struct Flow {
-    total: u64,
-    per_second: f64,
+    history: Mutex<History>,
 }
 
 impl Process {
@@ -40,9 +26,7 @@ impl Process {
         stats: Arc<Stats>,
         fleet: Option<Fleet>,
     ) -> io::Result<Arc<Self>> {
-        let forwarded = vec![Flow::default(); upstreams.len()];
-        let past = Past { history: History::default(), forwarded, sampled_at: Instant::now() };
-        let process = Arc::new(Self { upstreams, stats, fleet, past: Mutex::new(past) });
+        let process = Arc::new(Self { upstreams, stats, fleet, history: Mutex::default() });
         process.sample();
         let watched = Arc::downgrade(&process);
         thread::Builder::new().name("history".into()).spawn(move || {
@@ -60,12 +44,12 @@ impl Process {
     }
 
     pub fn summary(&self) -> Summary {
-        summarize(&self.details(), &self.past().forwarded)
+        summarize(&self.details())
     }
 
     pub fn status(&self) -> Status {
         let mut upstreams = self.details();
-        let summary = summarize(&upstreams, &self.past().forwarded);
+        let summary = summarize(&upstreams);
         for upstream in &mut upstreams {
             let row = summary.upstreams.binary_search_by(|row| row.name.cmp(&upstream.name));
             upstream.figures = row.map(|row| summary.upstreams[row].clone()).unwrap_or_default();
@@ -89,42 +73,24 @@ impl Process {
     }
 
     pub fn history_after(&self, time: f64) -> Vec<Sample> {
-        self.past().history.after(time)
+        self.history().after(time)
     }
 
     fn sample(&self) {
-        let details = self.details();
-        let past = &mut *self.past();
-        let span = past.sampled_at.elapsed().max(history::INTERVAL);
-        past.sampled_at = Instant::now();
-        for (upstream, flow) in details.iter().zip(&mut past.forwarded) {
-            if let Side::Gateway(gateway) = &upstream.side {
-                let growth = gateway.forwarded.saturating_sub(flow.total) as f64;
-                *flow = Flow { total: gateway.forwarded, per_second: growth / span.as_secs_f64() };
-            }
-        }
-        past.history.note(history::now(), &summarize(&details, &past.forwarded));
+        let summary = self.summary();
+        self.history().note(history::now(), &summary);
     }
 
-    fn past(&self) -> MutexGuard<'_, Past> {
-        self.past.lock().unwrap_or_else(PoisonError::into_inner)
+    fn history(&self) -> MutexGuard<'_, History> {
+        self.history.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 
-fn summarize(upstreams: &[UpstreamStatus], forwarded: &[Flow]) -> Summary {
+fn summarize(upstreams: &[UpstreamStatus]) -> Summary {
     let mut member = MemberReport::default();
-    for (UpstreamStatus { name, side, .. }, flow) in upstreams.iter().zip(forwarded) {
-        member.lines.push(match side {
-            Side::Proxy(line) => {
-                let mut report = line.report.clone();
-                report.queued = line.queued as u64;
-                report
-            }
-            Side::Gateway(gateway) => {
-                member.role = Role::Gateway;
-                LineReport::of_gateway(name, flow.per_second, gateway.queued, gateway.in_flight)
-            }
-        });
+    member.lines.extend(upstreams.iter().map(|upstream| upstream.report.clone()));
+    if upstreams.iter().any(|upstream| matches!(upstream.side, Side::Gateway(_))) {
+        member.role = Role::Gateway;
     }
     Summary::of(&[member])
 }

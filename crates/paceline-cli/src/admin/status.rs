@@ -1,12 +1,15 @@
 //! The form of `/status`, from which the metrics and `paceline status` are made too.
 
+use std::collections::BTreeMap;
 use std::fmt;
 
+use paceline::BreakerState;
 use paceline::fleet::LineReport;
+use paceline::server::IdempotencySnapshot;
 use serde::{Deserialize, Serialize};
 
 use super::summary::{Figures, Row};
-use crate::forward::Upstream;
+use crate::forward::Destination;
 
 #[derive(Serialize, Deserialize)]
 pub struct Status {
@@ -27,6 +30,9 @@ pub struct UpstreamStatus {
     #[serde(flatten)]
     pub side: Side,
     pub figures: Row,
+    /// What the figures are made from.
+    #[serde(skip)]
+    pub report: LineReport,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -52,15 +58,13 @@ pub struct ProxyStatus {
     pub learned_rate: Option<f64>,
     pub learned_concurrency: Option<u64>,
     pub retry_budget: f64,
-    pub breaker: Breaker,
-    /// What the figures are made from.
-    #[serde(skip)]
-    pub report: LineReport,
+    #[serde(with = "Breaker")]
+    pub breaker: BreakerState,
 }
 
-#[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Breaker {
+#[derive(Serialize, Deserialize)]
+#[serde(remote = "BreakerState", rename_all = "snake_case")]
+enum Breaker {
     Closed,
     Open,
     HalfOpen,
@@ -85,13 +89,25 @@ pub struct GatewayStatus {
 
 #[derive(Serialize, Deserialize)]
 pub struct KeysStatus {
-    pub ran: u64,
-    pub replayed: u64,
-    pub in_progress: u64,
-    pub mismatched: u64,
-    pub unknown: u64,
-    pub not_stored: u64,
+    /// Requests with a key, by what became of them.
+    #[serde(flatten)]
+    pub outcomes: BTreeMap<String, u64>,
     pub store_errors: u64,
+}
+
+impl From<IdempotencySnapshot> for KeysStatus {
+    fn from(keys: IdempotencySnapshot) -> Self {
+        let outcomes = [
+            ("ran", keys.ran),
+            ("replayed", keys.replayed),
+            ("in_progress", keys.in_progress),
+            ("mismatched", keys.mismatched),
+            ("unknown", keys.unknown),
+            ("not_stored", keys.not_stored),
+        ];
+        let outcomes = outcomes.map(|(outcome, total)| (outcome.to_owned(), total)).into();
+        Self { outcomes, store_errors: keys.store_errors }
+    }
 }
 
 pub fn on_its_own(cause: &str) -> String {
@@ -99,8 +115,9 @@ pub fn on_its_own(cause: &str) -> String {
 }
 
 impl UpstreamStatus {
-    pub fn new(name: &str, upstream: &Upstream, side: Side) -> Self {
-        Self { name: name.to_owned(), origin: upstream.to_string(), side, figures: Row::default() }
+    pub fn new(to: &Destination, side: Side, report: LineReport) -> Self {
+        let (name, origin) = (to.name.clone(), to.upstream.to_string());
+        Self { name, origin, side, figures: Row::default(), report }
     }
 }
 
@@ -118,7 +135,9 @@ impl fmt::Display for UpstreamStatus {
                 let GatewayStatus { forwarded, over_quota, shed, in_flight, queued, .. } = gateway;
                 write!(f, "forwarded {forwarded}, over quota {over_quota}, shed {shed}, ")?;
                 write!(f, "in flight {in_flight}, queued {queued}")?;
-                gateway.keys.as_ref().map_or(Ok(()), |KeysStatus { replayed, unknown, .. }| {
+                gateway.keys.as_ref().map_or(Ok(()), |keys| {
+                    let count = |outcome| keys.outcomes.get(outcome).copied().unwrap_or(0);
+                    let (replayed, unknown) = (count("replayed"), count("unknown"));
                     write!(f, ", replayed {replayed}, outcome unknown {unknown}")
                 })
             }

@@ -15,7 +15,7 @@ pub const JOIN_PATIENCE: Duration = Duration::from_secs(1);
 
 #[derive(clap::Args, Clone, Default)]
 pub struct FleetChoice {
-    /// Share quotas and state with other processes through this Redis [env: PACELINE_REDIS]
+    /// Share quotas and state with other processes through redis://HOST:PORT, or rediss:// if that port has TLS [env: PACELINE_REDIS]
     #[arg(long, value_name = "URL")]
     redis: Option<String>,
     /// The fleet to join, so that several can use one Redis [default: default]

@@ -98,6 +98,17 @@ impl<S: Side> Config<S> {
         Ok(())
     }
 
+    /// A listener that is its own upstream would send each request round without end.
+    pub fn refuse_loop(&self) -> Result<()> {
+        ensure!(
+            !self.apis.iter().any(|api| api.upstream.is_served_by(self.listen)),
+            "an upstream is at {}, where the {} itself would listen; give --listen another port",
+            self.listen,
+            S::COMMAND
+        );
+        Ok(())
+    }
+
     fn parse(text: &str) -> Result<Self> {
         let table = section::parse(text)?;
         let (top, default) = (Section::top(text, &table), Self::default());

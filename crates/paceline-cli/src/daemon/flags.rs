@@ -21,13 +21,13 @@ pub struct Flags {
         help = "The API's base URL, such as https://api.example.com/v1"
     )]
     upstream: Option<String>,
-    /// A TOML file of upstreams, rules and limits; flags override it
+    /// A TOML file of upstreams, rules and limits (see `paceline example`); flags override it
     #[arg(long, value_name = "FILE")]
     config: Option<PathBuf>,
-    /// Where to listen; port 0 picks a free one [default: 127.0.0.1:8080]
+    /// Where to listen: a port on loopback, or an address such as 0.0.0.0:8080; port 0 picks a free one [default: 127.0.0.1:8080]
     #[arg(long, value_name = "ADDR", value_parser = serve::parse_address)]
     listen: Option<SocketAddr>,
-    /// Where to serve the dashboard, /healthz, /status and /metrics [default: nowhere]
+    /// Where to serve the dashboard, /healthz, /status and /metrics, such as 127.0.0.1:9090 [default: nowhere]
     #[arg(long, value_name = "ADDR", value_parser = serve::parse_address)]
     admin: Option<SocketAddr>,
     #[command(flatten)]

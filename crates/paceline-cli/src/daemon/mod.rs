@@ -8,7 +8,7 @@ use std::pin::Pin;
 use std::process::ExitCode;
 use std::sync::Arc;
 
-use anyhow::{Result, anyhow};
+use anyhow::Result;
 use paceline::fleet::{Fleet, FleetState};
 use tracing::info;
 
@@ -48,6 +48,7 @@ pub fn run<S: Side, U: Served, H: Handler>(
     let mut format = flags.log.unwrap_or(logs::Format::Plain);
     let result = flags.config().and_then(|mut config| {
         format = config.log;
+        config.refuse_loop()?;
         apply(&mut config.apis)?;
         serve_until_signal(config, open, new_worker)
     });
@@ -73,10 +74,9 @@ fn serve_until_signal<S, U: Served, H: Handler>(
             info!(fleet = fleet.name(), "joined the fleet");
         }
     }
-    let listener = serve::bind(config.listen)?;
+    let listener = serve::bind(config.listen, "--listen")?;
     let address = listener.local_addr()?;
-    let admin = config.admin.map(serve::bind).transpose();
-    let admin = admin.map_err(|error| anyhow!(error.to_string().replace("--listen", "--admin")))?;
+    let admin = config.admin.map(|address| serve::bind(address, "--admin")).transpose()?;
     let admin_address = admin.as_ref().map(TcpListener::local_addr).transpose()?;
     let metrics = admin.as_ref().map(|_| admin::metrics::install()).transpose()?;
     let new_worker = || new_worker(Guard::new(address, config.allow_hosts.clone()), &upstreams);

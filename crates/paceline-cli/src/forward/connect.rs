@@ -14,7 +14,7 @@ use hyper_util::client::legacy::connect::HttpConnector;
 use hyper_util::client::legacy::connect::proxy::Tunnel;
 use hyper_util::client::proxy::matcher::Matcher;
 use hyper_util::rt::TokioIo;
-use rustls::{ClientConfig, RootCertStore};
+use rustls::{ClientConfig, InvalidMessage, RootCertStore};
 use tokio::net::TcpStream;
 use tower::{Service, ServiceExt};
 
@@ -32,6 +32,8 @@ const WARY_IDLE_TIME: Duration = Duration::from_millis(900);
 
 const NO_ROOTS: &str = "found no root certificates for HTTPS; install ca-certificates, or point SSL_CERT_FILE at a readable PEM file";
 const NO_SOCKS: &str = "SOCKS proxies are not supported; set HTTPS_PROXY or HTTP_PROXY to an HTTP proxy, or add the API's host to NO_PROXY";
+const NO_TLS: &str =
+    "the server does not speak TLS on this port; if it serves plain HTTP, write http:// in its URL";
 
 /// The platform's roots, or those in `SSL_CERT_FILE` and `SSL_CERT_DIR`.
 static ROOTS: LazyLock<Arc<RootCertStore>> = LazyLock::new(|| {
@@ -56,8 +58,8 @@ pub(super) enum Protocols {
 pub struct Connector {
     origin: Uri,
     host: HeaderValue,
-    any: HttpsConnector<Route>,
-    http1: HttpsConnector<Route>,
+    any: HttpsConnector<Way>,
+    http1: HttpsConnector<Way>,
     needs_absolute_targets: bool,
     obstacle: Option<&'static str>,
     /// Set when each request, rather than a tunnel, must carry the proxy's credentials.
@@ -94,15 +96,15 @@ impl Connector {
         tcp.set_connect_timeout(Some(CONNECT_TIMEOUT));
 
         let mut proxy_authorization = None;
-        let route = match proxy {
-            None => Route::Direct(tcp),
+        let way = match proxy {
+            None => Way::Direct(tcp),
             Some(proxy) if !matches!(proxy.uri().scheme_str(), Some("http" | "https")) => {
                 obstacle = Some(NO_SOCKS);
-                Route::Socks
+                Way::Socks
             }
             Some(proxy) if is_tls(&origin) => {
                 let tunnel = Tunnel::new(proxy.uri().clone(), tls().wrap_connector(tcp));
-                Route::Tunnel(match proxy.basic_auth() {
+                Way::Tunnel(match proxy.basic_auth() {
                     Some(credentials) => tunnel.with_auth(credentials.clone()),
                     None => tunnel,
                 })
@@ -110,15 +112,15 @@ impl Connector {
             // Proxies commonly refuse to tunnel to any port but 443.
             Some(proxy) => {
                 proxy_authorization = proxy.basic_auth().cloned();
-                Route::Forward(tls().wrap_connector(tcp), proxy.uri().clone())
+                Way::Forward(tls().wrap_connector(tcp), proxy.uri().clone())
             }
         };
         Ok(Self {
             host: origin.authority().map_or("", Authority::as_str).try_into()?,
             origin,
-            needs_absolute_targets: matches!(route, Route::Forward(..)),
-            http1: tls().wrap_connector(route.clone()),
-            any: tls().enable_http2().wrap_connector(route),
+            needs_absolute_targets: matches!(way, Way::Forward(..)),
+            http1: tls().wrap_connector(way.clone()),
+            any: tls().enable_http2().wrap_connector(way),
             obstacle,
             proxy_authorization,
         })
@@ -140,7 +142,7 @@ impl Connector {
         Client::new(self.clone(), WARY_IDLE_TIME)
     }
 
-    pub fn authorize(&self, headers: &mut HeaderMap) {
+    pub(super) fn authorize(&self, headers: &mut HeaderMap) {
         if let Some(credentials) = &self.proxy_authorization {
             headers.insert(PROXY_AUTHORIZATION, credentials.clone());
         }
@@ -168,17 +170,34 @@ impl Connector {
         let connecting = connector.clone().oneshot(self.origin.clone());
         let stream =
             tokio::time::timeout(CONNECT_TIMEOUT, connecting).await.map_err(io::Error::from)?;
-        // A resolver that can open no file or socket reports only that the name is unknown.
-        let stream = stream.map_err(|error| lack_of_descriptors().map_or(error, Into::into))?;
+        let stream = stream.map_err(clarify)?;
         let is_http2 = matches!(&stream, MaybeHttpsStream::Https(tls)
             if tls.inner().get_ref().1.alpn_protocol() == Some(b"h2"));
         Ok((Wire(Box::new(stream)), is_http2))
     }
 }
 
+/// Names the real cause of a failure to connect, where the error hides it.
+fn clarify(error: BoxError) -> BoxError {
+    // A resolver that can open no file or socket reports only that the name is unknown.
+    if let Some(lack) = lack_of_descriptors() {
+        return lack.into();
+    }
+    let mut cause: &(dyn std::error::Error + 'static) = &*error;
+    while let Some(inner) = cause.downcast_ref().and_then(io::Error::get_ref) {
+        cause = inner;
+    }
+    match cause.downcast_ref() {
+        Some(rustls::Error::InvalidMessage(InvalidMessage::InvalidContentType)) => {
+            io::Error::new(io::ErrorKind::InvalidData, NO_TLS).into()
+        }
+        _ => error,
+    }
+}
+
 /// The way to the upstream, beneath its own TLS.
 #[derive(Clone)]
-enum Route {
+enum Way {
     Direct(HttpConnector),
     Tunnel(Tunnel<HttpsConnector<HttpConnector>>),
     Forward(HttpsConnector<HttpConnector>, Uri),
@@ -186,7 +205,7 @@ enum Route {
     Socks,
 }
 
-impl Service<Uri> for Route {
+impl Service<Uri> for Way {
     type Response = Link;
     type Error = BoxError;
     type Future = Pin<Box<dyn Future<Output = Result<Link, BoxError>> + Send>>;
@@ -196,9 +215,9 @@ impl Service<Uri> for Route {
     }
 
     fn call(&mut self, origin: Uri) -> Self::Future {
-        let route = self.clone();
+        let way = self.clone();
         Box::pin(async {
-            Ok(match route {
+            Ok(match way {
                 Self::Direct(tcp) => MaybeHttpsStream::Http(tcp.oneshot(origin).await?),
                 Self::Tunnel(tunnel) => tunnel.oneshot(origin).await?,
                 Self::Forward(connector, proxy) => connector.oneshot(proxy).await?,

@@ -1,6 +1,7 @@
 //! The upstream side: where a request goes, how it gets there and what is passed on.
 
 mod connect;
+mod destination;
 mod pool;
 mod relay;
 mod upgrade;
@@ -10,7 +11,8 @@ mod wire;
 
 use std::net::IpAddr;
 
-pub use connect::Connector;
+use connect::Connector;
+pub use destination::Destination;
 pub use pool::{Client, Payload};
 pub use relay::{Relay, relay};
 pub use upgrade::Upgrade;

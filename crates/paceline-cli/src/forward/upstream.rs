@@ -1,6 +1,7 @@
 //! The configured upstream, and how a request is addressed to it.
 
 use std::fmt;
+use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 
 use anyhow::{anyhow, bail};
 use http::header::{EXPECT, HOST, TRANSFER_ENCODING};
@@ -52,6 +53,21 @@ impl Upstream {
 
     pub fn host(&self) -> &str {
         self.authority.host()
+    }
+
+    /// Whether a listener at `address` would get the requests that are sent to this upstream.
+    pub fn is_served_by(&self, address: SocketAddr) -> bool {
+        let usual_port = if self.scheme == Scheme::HTTPS { 443 } else { 80 };
+        let ip = match self.host() {
+            "localhost" => Ok(Ipv4Addr::LOCALHOST.into()),
+            host => host.trim_matches(['[', ']']).parse(),
+        };
+        let is_covered = |ip: IpAddr| {
+            let is_any = address.ip().is_unspecified() && ip.is_ipv4() == address.is_ipv4();
+            ip == address.ip() || (is_any && ip.is_loopback())
+        };
+        self.authority.port_u16().unwrap_or(usual_port) == address.port()
+            && ip.is_ok_and(is_covered)
     }
 
     pub fn origin(&self) -> Uri {

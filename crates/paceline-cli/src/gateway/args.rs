@@ -8,8 +8,15 @@ use crate::config::Api;
 use crate::config::gateway::{Gated, Key, Store, parse_count, parse_network, parse_rate};
 use crate::daemon;
 
+const GUIDE: &str = "\
+Clients call the gateway, and it calls your API. Load shedding is always on.
+
+Examples:
+  paceline gateway --upstream http://127.0.0.1:3000 --rate 40/s --key header:x-api-key
+  paceline gateway --upstream http://127.0.0.1:3000 --listen 0.0.0.0:8080 --idempotency keys.sqlite";
+
 #[derive(clap::Args)]
-#[command(allow_negative_numbers = true)]
+#[command(allow_negative_numbers = true, after_help = GUIDE)]
 pub struct Args {
     #[command(flatten)]
     pub(super) shared: daemon::Flags,

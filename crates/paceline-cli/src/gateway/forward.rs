@@ -6,20 +6,20 @@ use std::net::IpAddr;
 use std::pin::Pin;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
-use std::task::{Context, Poll, ready};
+use std::task::{Context, Poll};
 use std::time::Duration;
 
 use bytes::Bytes;
 use http::header::FORWARDED;
 use http::{HeaderMap, HeaderName, HeaderValue, Request, Response, StatusCode};
 use http_body_util::{Either, Full};
-use hyper::body::{Body, Frame, Incoming, SizeHint};
 use paceline::server::{NotRun, PeerAddr};
-use tokio::time::{Sleep, sleep};
+use tokio::time::sleep;
 use tower::Service;
 use tracing::warn;
 
-use super::route::Route;
+use super::Route;
+use super::timed::Timed;
 use crate::forward::{Client, Payload, Relay, Upgrade, Upload, relay};
 use crate::serve::{BoxError, Problem};
 
@@ -48,7 +48,7 @@ struct Way<B> {
 
 impl<B> Forward<B> {
     pub fn new(route: Arc<Route>) -> Self {
-        Self(Arc::new(Way { client: route.connector.wary_client(), route }))
+        Self(Arc::new(Way { client: route.to.connector.wary_client(), route }))
     }
 }
 
@@ -106,8 +106,7 @@ impl<B: Payload> Service<Request<B>> for Forward<B> {
 
 fn readdress<B>(route: &Route, request: &mut Request<B>) -> Result<(), Problem> {
     // First, since a client can have any header dropped by naming it in `Connection`.
-    route.upstream.address(request, route.mount.len())?;
-    route.connector.authorize(request.headers_mut());
+    route.to.address(request)?;
     if let Some(PeerAddr(peer)) = request.extensions().get() {
         let peer = peer.ip().to_canonical();
         name_peer(request.headers_mut(), peer, route.trusts(peer));
@@ -149,7 +148,7 @@ fn failure(route: &Route, error: Option<BoxError>, has_left: bool, is_repeatable
         // Why connecting failed is known before the request is used, so cannot quote it.
         let cause = error.filter(|_| !has_left).map(anyhow::Error::from_boxed);
         let cause = cause.map(|error| error.root_cause().to_string());
-        warn!(upstream = route.name, reason, cause, skipped, "no response");
+        warn!(upstream = route.to.name, reason, cause, skipped, "no response");
     }
     let problem = Problem::new(status, reason, detail).with("may_have_run", has_left);
     if !has_left {
@@ -163,34 +162,4 @@ fn not_run(problem: Problem) -> Answer {
     let mut response = problem.into_response().map(Either::Right);
     response.extensions_mut().insert(NotRun);
     response
-}
-
-/// An upstream's body, which fails if its timer runs out.
-pub struct Timed {
-    body: Incoming,
-    timer: Option<Pin<Box<Sleep>>>,
-}
-
-impl Body for Timed {
-    type Data = Bytes;
-    type Error = BoxError;
-
-    fn poll_frame(
-        mut self: Pin<&mut Self>,
-        cx: &mut Context<'_>,
-    ) -> Poll<Option<Result<Frame<Bytes>, BoxError>>> {
-        if self.timer.as_mut().is_some_and(|timer| timer.as_mut().poll(cx).is_ready()) {
-            return Poll::Ready(Some(Err("the upstream's response did not end in time".into())));
-        }
-        let frame = ready!(Pin::new(&mut self.body).poll_frame(cx));
-        Poll::Ready(frame.map(|frame| frame.map_err(Into::into)))
-    }
-
-    fn is_end_stream(&self) -> bool {
-        self.body.is_end_stream()
-    }
-
-    fn size_hint(&self) -> SizeHint {
-        self.body.size_hint()
-    }
 }

@@ -86,7 +86,8 @@ pub struct Worker {
 
 impl Worker {
     pub fn new(guard: Guard, routes: &[Arc<Route>]) -> Self {
-        let lane = |route: &Arc<Route>| (route.mount.clone(), (route.clone(), Stack::new(route)));
+        let lane =
+            |route: &Arc<Route>| (route.to.mount.clone(), (route.clone(), Stack::new(route)));
         Self { guard, lanes: routes.iter().map(lane).collect() }
     }
 }
@@ -105,7 +106,7 @@ impl Handler for Worker {
             Ok(lane) => lane,
             Err(problem) => return problem.into_response().map(Right),
         };
-        if let Some(urgency) = route.priorities.of(&request, route.mount.len()) {
+        if let Some(urgency) = route.priorities.of(&request, route.to.mount.len()) {
             request.extensions_mut().insert(urgency);
         }
         request.extensions_mut().insert(PeerAddr(peer));

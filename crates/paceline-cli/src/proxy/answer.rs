@@ -9,6 +9,7 @@ use http_body_util::Full;
 use paceline::http::{Error, ErrorKind, Outcome};
 use paceline::{Line, Reason, StallCause};
 
+use super::events::millis;
 use crate::serve::{Limit, Problem, REASON, SHOULD_RETRY};
 
 const ATTEMPTS: HeaderName = HeaderName::from_static("paceline-attempts");
@@ -25,7 +26,7 @@ const LONGEST_SDK_HINT: Duration = Duration::from_secs(60);
 pub fn annotate<B>(response: &mut Response<B>, outcome: &Outcome) {
     let headers = response.headers_mut();
     headers.insert(ATTEMPTS, outcome.attempts.into());
-    headers.insert(WAITED_MS, u64::try_from(outcome.waited.as_millis()).unwrap_or(u64::MAX).into());
+    headers.insert(WAITED_MS, millis(outcome.waited).into());
     let reason = match &outcome.gave_up {
         // A gateway's own word, such as `outcome_unknown`, says why the failure is permanent.
         Some(gave_up) if gave_up.reason == Reason::Permanent && headers.contains_key(REASON) => {

@@ -31,8 +31,8 @@ impl Worker {
     pub fn new(guard: Guard, routes: &[Arc<Route>]) -> Self {
         let lane = |route: &Arc<Route>| {
             let layer = PaceLayer::new(route.line.clone()).provider(route.provider);
-            let client = layer.layer(route.connector.client());
-            (route.mount.clone(), Lane { client, route: route.clone() })
+            let client = layer.layer(route.to.connector.client());
+            (route.to.mount.clone(), Lane { client, route: route.clone() })
         };
         Self { guard, lanes: routes.iter().map(lane).collect() }
     }
@@ -44,9 +44,8 @@ impl Worker {
         let route = &*lane.route;
         route.check_reachable()?;
         let options = options::take(request.headers_mut(), &route.recent_need)?;
-        let options = rules::apply(&route.rules, request, route.mount.len(), options);
-        route.upstream.address(request, route.mount.len())?;
-        route.connector.authorize(request.headers_mut());
+        let options = rules::apply(&route.rules, request, route.to.mount.len(), options);
+        route.to.address(request)?;
         let Some(options) = options else { return Ok((lane, false)) };
         let has_timeout = options.max_elapsed.is_some();
         request.extensions_mut().insert(options);

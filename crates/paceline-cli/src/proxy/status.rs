@@ -1,36 +1,35 @@
 //! What an upstream's line is doing.
 
+use paceline::Snapshot;
 use paceline::fleet::LineReport;
-use paceline::{BreakerState, Snapshot};
 
 use super::Route;
-use crate::admin::status::{Breaker, ProxyStatus};
+use crate::admin::status::{ProxyStatus, Side, UpstreamStatus};
 
-pub fn of(route: &Route) -> ProxyStatus {
+pub fn of(route: &Route) -> UpstreamStatus {
     let line = route.line.snapshot();
     // Read once, so that the count and the reason agree.
     let rules: Vec<_> = rule_queues(route).collect();
-    ProxyStatus {
+    let queued = line.queued + rules.iter().map(|(_, queued)| queued).sum::<usize>();
+    let status = ProxyStatus {
         waiting_because: why_waiting(&line, &rules),
         resumes_in_seconds: line.resumes_in.map(|wait| wait.as_secs_f64()),
-        report: LineReport::from_snapshot(&route.name, &line),
         calls: line.calls,
         attempts: line.attempts,
         retries: line.retries,
         gave_up: line.gave_up,
         waited_seconds: line.waited.as_secs_f64(),
-        queued: line.queued + rules.iter().map(|(_, queued)| queued).sum::<usize>(),
+        queued,
         sleeping: line.sleeping,
         in_flight: line.in_flight,
         learned_rate: line.rate,
         learned_concurrency: line.concurrency,
         retry_budget: line.budget,
-        breaker: match line.breaker {
-            BreakerState::Closed => Breaker::Closed,
-            BreakerState::Open => Breaker::Open,
-            BreakerState::HalfOpen => Breaker::HalfOpen,
-        },
-    }
+        breaker: line.breaker,
+    };
+    let mut report = LineReport::from_snapshot(&route.to.name, &line);
+    report.queued = queued as u64;
+    UpstreamStatus::new(&route.to, Side::Proxy(status), report)
 }
 
 fn rule_queues(route: &Route) -> impl Iterator<Item = (&str, usize)> {

@@ -1,6 +1,7 @@
 //! `paceline run`: a program behind private proxies.
 
 mod child;
+mod contact;
 mod env;
 mod notices;
 mod report;
@@ -8,11 +9,10 @@ mod report;
 use std::ffi::OsString;
 use std::io::ErrorKind;
 use std::process::{Command, ExitCode};
-use std::sync::mpsc::{self, Receiver, RecvTimeoutError};
-use std::time::Duration;
+use std::sync::mpsc;
 
 use anyhow::Context;
-use paceline::fleet::{Fleet, FleetState};
+use paceline::fleet::Fleet;
 use paceline::http::Provider;
 
 use crate::config::{FleetChoice, JOIN_PATIENCE};
@@ -22,25 +22,33 @@ use crate::usage::say;
 /// What a shell returns when it cannot run a command, and cannot find one.
 const CANNOT_RUN: u8 = 126;
 const NOT_FOUND: u8 = 127;
-/// How often the fleet is looked at, which also bounds the lines said about it.
-const CONTACT_CHECK: Duration = Duration::from_secs(1);
+
+const GUIDE: &str = "\
+The program finds a private proxy in OPENAI_BASE_URL, ANTHROPIC_BASE_URL and GOOGLE_GEMINI_BASE_URL,
+which those SDKs read. If one is already set, its calls go on to that URL. Flags go before the command.
+
+Examples:
+  paceline run -- python job.py
+  paceline run --rate 500/min -- node job.js
+  OPENAI_BASE_URL=http://localhost:8000/v1 paceline run -- python job.py
+  paceline run --env API_URL=https://api.github.com -- ./sync.sh";
 
 #[derive(clap::Args)]
-#[command(allow_negative_numbers = true)]
+#[command(allow_negative_numbers = true, after_help = GUIDE)]
 pub struct Args {
     /// Also pace the API at URL; the program finds the proxy's URL in the variable NAME (repeatable)
     #[arg(long, value_name = "NAME=URL")]
     env: Vec<String>,
-    /// The preset for the APIs given with --env [default: chosen from each one's host]
+    /// The preset for the APIs given with --env: openai, anthropic, gemini, github or stripe [default: chosen from each one's host]
     #[arg(long, value_name = "NAME")]
     provider: Option<Provider>,
     /// The program and its arguments
     #[arg(value_name = "COMMAND", required = true, trailing_var_arg = true)]
     command: Vec<OsString>,
     #[command(flatten)]
-    line: LineFlags,
-    #[command(flatten)]
     fleet: FleetChoice,
+    #[command(flatten)]
+    line: LineFlags,
 }
 
 /// A proxy, and the variable through which the program finds it.
@@ -54,6 +62,9 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     let (program, arguments) = args.command.split_first().context("name a command after --")?;
     let mut command = Command::new(program);
     command.args(arguments).envs(env::proxy_exemptions());
+    if args.provider.is_some() && args.env.is_empty() {
+        say("--provider applies only to the APIs given with --env NAME=URL, and there are none");
+    }
     let mut apis = Vec::new();
     for target in env::targets(&args.env, args.provider)? {
         let proxy = proxy::spawn_private(&target.url, target.provider, settings.clone());
@@ -74,7 +85,7 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
         scope.spawn(|| notices::watch(&apis, ended));
         let (_still_running, ended) = mpsc::channel();
         if let Some(fleet) = &fleet {
-            scope.spawn(|| tell_of_contact(fleet, ended));
+            scope.spawn(|| contact::watch(fleet, ended));
         }
         child::supervise(&mut command)
     });
@@ -88,9 +99,11 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
             code
         }
         Err(error) if error.kind() == ErrorKind::NotFound => {
-            say(format_args!(
-                "cannot run `{program}`: command not found; check its spelling and PATH"
-            ));
+            let fix = match program.contains(' ') {
+                true => "give the program and its arguments as separate words, without quotes",
+                false => "check its spelling and PATH",
+            };
+            say(format_args!("cannot run `{program}`: command not found; {fix}"));
             NOT_FOUND
         }
         Err(error) => {
@@ -100,23 +113,4 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
             CANNOT_RUN
         }
     }))
-}
-
-/// Says when the fleet is lost and found again, since `run` has no log.
-fn tell_of_contact(fleet: &Fleet, ended: Receiver<()>) {
-    let mut was_alone = false;
-    loop {
-        let state = fleet.state();
-        match &state {
-            FleetState::Alone { cause, .. } if !was_alone => {
-                say(format_args!("on its own, without the fleet: {cause}"));
-            }
-            FleetState::Connected if was_alone => say("rejoined the fleet"),
-            _ => {}
-        }
-        was_alone = matches!(state, FleetState::Alone { .. });
-        if ended.recv_timeout(CONTACT_CHECK) != Err(RecvTimeoutError::Timeout) {
-            return;
-        }
-    }
 }

@@ -4,17 +4,17 @@ mod accept;
 mod connection;
 mod guard;
 mod limits;
+mod listen;
 mod shutdown;
 mod socket;
 mod watch;
 
-use std::io::ErrorKind;
-use std::net::{Ipv4Addr, SocketAddr, TcpListener};
+use std::net::{SocketAddr, TcpListener};
 use std::num::NonZeroUsize;
 use std::sync::Arc;
 use std::thread::{self, JoinHandle};
 
-use anyhow::{Context, anyhow};
+use anyhow::Context;
 use bytes::Bytes;
 use http::{Request, Response};
 use hyper::body::{Body, Incoming};
@@ -25,18 +25,12 @@ use tokio::sync::{Notify, oneshot};
 pub use accept::lack_of_descriptors;
 pub use guard::Guard;
 pub use limits::{Limit, Limits, Stats};
+pub use listen::{bind, bind_any_port, parse_address};
 pub use paceline::server::{Problem, REASON, SHOULD_RETRY};
 pub use shutdown::{Signals, raise_descriptor_limit};
 pub use watch::{Forwarding, Watch};
 
 pub type BoxError = Box<dyn std::error::Error + Send + Sync>;
-
-/// A job opens all its connections at once, and one past the backlog stalls for a second.
-const BACKLOG: i32 = 1024;
-/// Left alone, the kernel takes megabytes for a client that reads nothing, which hides the stall,
-/// and reports no progress for a slow reader until much of that has gone.
-#[cfg(target_os = "linux")]
-const MAX_UNSENT: u32 = 128 << 10;
 
 /// Answers requests. Each worker has its own.
 pub trait Handler: Send + Sync + 'static {
@@ -48,40 +42,6 @@ pub trait Handler: Send + Sync + 'static {
         request: Request<Incoming>,
         peer: SocketAddr,
     ) -> impl Future<Output = Response<Self::Body>> + Send;
-}
-
-/// Reads `--listen`. A port alone means loopback.
-pub fn parse_address(text: &str) -> Result<SocketAddr, &'static str> {
-    let port = text.strip_prefix("localhost:").unwrap_or(text);
-    match port.parse::<u16>() {
-        Ok(port) => Ok((Ipv4Addr::LOCALHOST, port).into()),
-        Err(_) => {
-            text.parse().map_err(|_| "write an IP address and a port, such as 127.0.0.1:8080")
-        }
-    }
-}
-
-pub fn bind(address: SocketAddr) -> anyhow::Result<TcpListener> {
-    let listener = TcpListener::bind(address).map_err(|error| {
-        let advice = match error.kind() {
-            ErrorKind::AddrInUse => {
-                "the port is already in use; stop what holds it or give --listen another port"
-                    .into()
-            }
-            ErrorKind::PermissionDenied => {
-                "permission denied; give --listen a port above 1023".into()
-            }
-            _ => {
-                format!("{error}; give --listen an address of this machine, such as 127.0.0.1:8080")
-            }
-        };
-        anyhow!("cannot listen on {address}: {advice}")
-    })?;
-    socket2::SockRef::from(&listener).listen(BACKLOG)?;
-    #[cfg(target_os = "linux")]
-    let _ = socket2::SockRef::from(&listener).set_tcp_notsent_lowat(MAX_UNSENT);
-    listener.set_nonblocking(true)?;
-    Ok(listener)
 }
 
 /// What a listener's connections have in common.

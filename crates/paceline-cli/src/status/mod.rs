@@ -22,8 +22,16 @@ const TICK: Duration = Duration::from_secs(1);
 /// A read that takes longer would leave figures on show that are two seconds old.
 const LATE: Duration = Duration::from_millis(900);
 
+const GUIDE: &str = "\
+The same figures are on the dashboard: open the --admin address in a browser.
+
+Examples:
+  paceline status --admin 127.0.0.1:9090
+  paceline status --redis redis://redis.internal --watch";
+
 #[derive(clap::Args)]
 #[command(
+    after_help = GUIDE,
     mut_arg("redis", |it| it.help("The Redis of a fleet to show [env: PACELINE_REDIS]")),
     mut_arg("fleet", |it| it.help("The fleet's name [default: default]"))
 )]

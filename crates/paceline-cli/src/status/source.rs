@@ -3,7 +3,7 @@
 use std::net::SocketAddr;
 use std::time::Duration;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, anyhow, ensure};
 use bytes::Bytes;
 use http::Request;
 use http::header::HOST;
@@ -42,9 +42,9 @@ impl Source {
         match self {
             Self::Admin(address) => {
                 let status = async { tokio::time::timeout(PATIENCE, fetch(*address)).await? };
-                status.await.map(Report::Process).with_context(|| {
-                    format!(
-                        "no status from {address}; is it a proxy's or gateway's --admin address?"
+                status.await.map(Report::Process).map_err(|error| {
+                    anyhow!(
+                        "no status from {address} ({error:#}); is it a proxy's or gateway's --admin address?"
                     )
                 })
             }

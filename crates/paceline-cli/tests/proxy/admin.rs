@@ -123,7 +123,7 @@ async fn time_waited_is_a_counter_that_keeps_its_fraction() {
 #[tokio::test]
 async fn a_failed_start_is_told_in_the_form_of_the_log() {
     let api = Api::start(&[OK]).await;
-    let upstream = format!("[upstream.api]\nurl = '{}'", api.url());
+    let upstream = format!("[upstream.api]\nurl = '{}'", crate::support::UNUSED);
     let taken = format!("log = 'json'\nlog_level = 'off'\nlisten = '{}'\n{upstream}", api.address);
     for (config, flags, cause) in [
         (taken, &[][..], api.address.to_string()),

@@ -11,18 +11,16 @@ use anyhow::Context;
 use paceline::Settings;
 use paceline::http::Provider;
 
-use self::api::Api;
-use self::job::Retries;
-use self::report::{Measured, Report};
 use crate::proxy;
+use api::Api;
+use job::Retries;
+use report::{Measured, Report};
 
-/// Flags of `paceline demo`.
 #[derive(clap::Args)]
 pub struct Args {
     /// Calls in the job
-    #[arg(long, default_value_t = 600, value_parser = clap::value_parser!(u32).range(1..=100_000))]
+    #[arg(long, value_name = "N", default_value_t = 600, value_parser = clap::value_parser!(u32).range(1..=100_000))]
     calls: u32,
-
     /// Print the results as JSON
     #[arg(long)]
     json: bool,
