@@ -28,7 +28,7 @@ pub struct PeerAddr(pub SocketAddr);
 /// ```
 #[derive(Clone, Debug, Default)]
 pub struct ClientKey {
-    header: Option<HeaderName>,
+    pub(super) header: Option<HeaderName>,
     proxies: Arc<[IpNet]>,
 }
 
@@ -57,11 +57,6 @@ impl ClientKey {
     #[must_use]
     pub fn trust_proxies(self, proxies: impl IntoIterator<Item = IpNet>) -> Self {
         Self { proxies: self.proxies.iter().copied().chain(proxies).collect(), ..self }
-    }
-
-    #[cfg(any(feature = "redis", feature = "sqlite"))]
-    pub(crate) fn is_header(&self) -> bool {
-        self.header.is_some()
     }
 
     /// `None` if it takes a [`PeerAddr`] and there is none: answer [`ClientKey::no_peer`].

@@ -36,7 +36,7 @@ impl Caller {
         // A signed request counts by its key id, so that signing it anew does not run it anew.
         let signer = credential_key(head.uri.query(), &head.headers);
         let has_credentials = signer != 0 || !cookies.is_empty();
-        let client = (client_key.is_header() || !has_credentials)
+        let client = (client_key.header.is_some() || !has_credentials)
             .then(|| client_key.identify(&head.headers, &head.extensions));
         let scope = salted.clone();
         let scope = match client.flatten() {
