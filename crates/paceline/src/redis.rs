@@ -155,8 +155,14 @@ impl Link {
                 .set_response_timeout(Some(REPLY_TIMEOUT));
             client.get_multiplexed_async_connection_with_config(&config).await
         });
+        let address = self.client.get_connection_info().addr();
+        let is_tls = matches!(address, ConnectionAddr::TcpTls { .. });
         let cause = match connecting.await {
             Ok(Ok(connection)) => return Ok(connection),
+            // A plain Redis takes a TLS greeting for an unfinished command, and waits for the rest.
+            Ok(Err(error)) if error.is_timeout() && is_tls => {
+                format!("{error}; if that port has no TLS, write redis:// and not rediss://")
+            }
             Ok(Err(error)) if error.is_io_error() => error.to_string(),
             // A server's complaint about the handshake can quote its arguments.
             Ok(Err(error)) => match error.code().unwrap_or(error.category()) {
