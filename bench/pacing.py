@@ -4,15 +4,14 @@ Each job would ideally take about 30 s. All run at once, but for the high rate, 
 afterwards. Exits 1 if a call is lost or a target is missed.
 """
 
-import argparse
 import asyncio
 import json
-import os
 import random
 import sys
 from dataclasses import asdict
 
 from api import Behaviour
+from cases import choose
 from drive import Case, Outcome, drive
 from limiters import (
     ChargingBucket,
@@ -194,25 +193,13 @@ def as_json(outcomes: dict[str, Outcome]) -> str:
     return json.dumps({"cases": cases}, indent=2)
 
 
-def parse_args() -> argparse.Namespace:
-    parser = argparse.ArgumentParser("bench/run pacing", description=__doc__)
-    add = parser.add_argument
-    listing = f"cases to run (default: all): {', '.join(CASES)}"
-    add("--case", action="extend", nargs="+", choices=CASES, metavar="NAME", help=listing)
-    add("--json", action="store_true", help="print JSON instead of tables")
-    args = parser.parse_args()
-    if "PACELINE_BIN" not in os.environ:
-        parser.error("PACELINE_BIN is not set; start this with `bench/run pacing`")
-    return args
-
-
 def main() -> None:
-    args = parse_args()
+    choice = choose("pacing", __doc__, CASES)
     try:
-        outcomes = asyncio.run(run([name for name in CASES if name in (args.case or CASES)]))
+        outcomes = asyncio.run(run(choice.names))
     except* JobError as errors:
         sys.exit(f"error: {errors.exceptions[0]}")
-    print((as_json if args.json else as_text)(outcomes))
+    print((as_json if choice.json else as_text)(outcomes))
     sys.exit(0 if all(met(name, outcome) for name, outcome in outcomes.items()) else 1)
 
 

@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from measure import JobError
-from servers import POLL_SECONDS, START_SECONDS, free_port, started, text_so_far
+from servers import NGINX_PATHS, POLL_SECONDS, START_SECONDS, free_port, started, text_so_far
 
 KIB = 1024
 MIB = 1024 * KIB
@@ -27,11 +27,7 @@ pid nginx.pid;
 error_log stderr crit;
 events {{ worker_connections 8192; }}
 http {{
-    client_body_temp_path body;
-    proxy_temp_path proxy;
-    fastcgi_temp_path fastcgi;
-    uwsgi_temp_path uwsgi;
-    scgi_temp_path scgi;
+    {paths}
     access_log off;
     keepalive_requests 100000000;
     client_max_body_size 0;
@@ -154,7 +150,14 @@ def nginx_argv(
     master = "on" if workers > 1 else "off"
     config = prefix / "nginx.conf"
     config.write_text(
-        NGINX.format(workers=workers, master=master, next_port=next_port, server=server, http=http)
+        NGINX.format(
+            paths=NGINX_PATHS,
+            workers=workers,
+            master=master,
+            next_port=next_port,
+            server=server,
+            http=http,
+        )
     )
     return [find("nginx"), "-p", str(prefix), "-c", str(config), "-e", "stderr"]
 

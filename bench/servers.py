@@ -16,7 +16,15 @@ from measure import JobError, environment
 START_SECONDS = 20
 POLL_SECONDS = 0.02
 
-# Without a master there is one process to stop. Every path lies under the prefix.
+# Every path lies under the prefix.
+NGINX_PATHS = """
+    client_body_temp_path body;
+    proxy_temp_path proxy;
+    fastcgi_temp_path fastcgi;
+    uwsgi_temp_path uwsgi;
+    scgi_temp_path scgi;
+"""
+# Without a master there is one process to stop.
 NGINX_CONFIG = """
 daemon off;
 master_process off;
@@ -24,11 +32,7 @@ pid nginx.pid;
 error_log stderr crit;
 events {{}}
 http {{
-    client_body_temp_path body;
-    proxy_temp_path proxy;
-    fastcgi_temp_path fastcgi;
-    uwsgi_temp_path uwsgi;
-    scgi_temp_path scgi;
+    {paths}
     log_format status $status;
     access_log statuses.log status;
     limit_req_zone $server_port zone=quota:1m rate={rate}r/s;
@@ -131,7 +135,7 @@ class Nginx:
         port = free_port()
         # nginx's `burst` counts the requests beyond the first.
         text = NGINX_CONFIG.format(
-            rate=self.rate, excess=self.burst - 1, port=port, upstream=upstream
+            paths=NGINX_PATHS, rate=self.rate, excess=self.burst - 1, port=port, upstream=upstream
         )
         config = prefix / "nginx.conf"
         config.write_text(text)
