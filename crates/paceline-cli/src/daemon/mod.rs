@@ -65,6 +65,8 @@ fn serve_until_signal<S, U: Served, H: Handler>(
     serve::raise_descriptor_limit();
     let signals = serve::Signals::catch()?;
     let _log = logs::start(config.log, config.log_level)?;
+    // Before anything that records, or the first scrape would lack it.
+    let metrics = config.admin.map(|_| admin::metrics::install()).transpose()?;
     let open = |api| signals.block_on(open(api)).map(Arc::new);
     let upstreams: Vec<_> = config.apis.into_iter().map(open).collect::<Result<_>>()?;
     let fleet = config.fleet.connect()?;
@@ -78,7 +80,6 @@ fn serve_until_signal<S, U: Served, H: Handler>(
     let address = listener.local_addr()?;
     let admin = config.admin.map(|address| serve::bind(address, "--admin")).transpose()?;
     let admin_address = admin.as_ref().map(TcpListener::local_addr).transpose()?;
-    let metrics = admin.as_ref().map(|_| admin::metrics::install()).transpose()?;
     let new_worker = || new_worker(Guard::new(address, config.allow_hosts.clone()), &upstreams);
     let server = Server::start(listener, config.workers.try_into()?, config.limits, new_worker)?;
     let _admin = match admin.zip(metrics) {

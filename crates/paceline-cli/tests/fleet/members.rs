@@ -30,7 +30,11 @@ pub fn redis() -> Redis {
 
 /// A proxy that has reached `redis`.
 pub async fn proxy(api: &Api, redis: &Redis, flags: &[&str]) -> Operated {
+    let started = Instant::now();
     let proxy = Operated::start(api, "", &[&["--redis", &redis.url()], flags].concat()).await;
+    let first_sample = metric(&proxy, "paceline_fleet_connected").await;
+    // A very busy machine may start serving before its first sync has ended.
+    assert!(first_sample.is_some() || started.elapsed() > Duration::from_secs(1));
     until_metric(&proxy, "paceline_fleet_connected", 1.0).await;
     proxy
 }
