@@ -58,16 +58,8 @@ pub struct ProxyStatus {
     pub learned_rate: Option<f64>,
     pub learned_concurrency: Option<u64>,
     pub retry_budget: f64,
-    #[serde(with = "Breaker")]
+    #[serde(with = "paceline::fleet::BreakerName")]
     pub breaker: BreakerState,
-}
-
-#[derive(Serialize, Deserialize)]
-#[serde(remote = "BreakerState", rename_all = "snake_case")]
-enum Breaker {
-    Closed,
-    Open,
-    HalfOpen,
 }
 
 #[derive(Serialize, Deserialize)]

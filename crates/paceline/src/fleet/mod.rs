@@ -25,6 +25,8 @@ use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use self::hub::Hub;
+#[doc(hidden)]
+pub use self::report::BreakerName;
 pub use self::report::{LineReport, MemberReport, Role};
 use self::seat::LineSeat;
 #[cfg(feature = "server")]

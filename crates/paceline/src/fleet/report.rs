@@ -50,7 +50,7 @@ pub struct LineReport {
     pub name: String,
     pub backing_off: bool,
     pub paced: bool,
-    #[serde(with = "Breaker")]
+    #[serde(with = "BreakerName")]
     pub breaker: BreakerState,
     pub calls: u64,
     pub attempts: u64,
@@ -104,9 +104,11 @@ impl LineReport {
     }
 }
 
+/// How a breaker's state is written, in a report and in the binary's status.
+#[doc(hidden)]
 #[derive(Serialize, Deserialize)]
 #[serde(remote = "BreakerState", rename_all = "snake_case")]
-enum Breaker {
+pub enum BreakerName {
     Closed,
     Open,
     HalfOpen,
