@@ -109,7 +109,8 @@ fn compressed(input: &[u8]) {
 /// An event that has arrived stays arrived, and usage does not depend on where chunks end.
 fn stream(input: &[u8]) {
     let size = 1 + input.len() % 97;
-    assert!(!has_first_event(&input[..size.min(input.len())]) || has_first_event(input));
+    let has_event = |start| has_first_event(&HeaderMap::new(), start);
+    assert!(!has_event(&input[..size.min(input.len())]) || has_event(input));
     for provider in PROVIDERS {
         let charge = |size| {
             let mut usage = provider.usage(&HeaderMap::new())?;

@@ -10,7 +10,7 @@ use http::{HeaderMap, Method, Request, Response};
 use http_body_util::Empty;
 use paceline::Line;
 use paceline::http::PaceLayer;
-use paceline_http::{Provider, credential_key, strip_hop_by_hop};
+use paceline_http::{Provider, Repetition, Signature, credential_key, strip_hop_by_hop};
 use serde_json::Value as Json;
 use tower::{Layer, ServiceExt, service_fn};
 
@@ -73,7 +73,7 @@ fn skimmer(input: &[u8]) {
     assert!(seen.len() >= expected.len() && expected.iter().all(|item| seen.contains(item)));
 }
 
-/// The proxy's two readings of a body agree, and a call that is plainly stored is never repeated.
+/// The proxy's two readings of a body agree, and a call that is plainly a job is never repeated.
 fn estimate(body: &[u8]) {
     let paths = ["/v1/chat/completions", "/v1/responses", "/v1/messages", "/m:generateContent"];
     let is_repeatable = |provider: Provider, path| {
@@ -82,7 +82,7 @@ fn estimate(body: &[u8]) {
     is_repeatable(Provider::GitHub, "/graphql");
     for (provider, path) in PROVIDERS.into_iter().flat_map(|it| paths.map(|path| (it, path))) {
         let Some(whole) = provider.estimate(path, body, Some(body.len() as u64)) else { continue };
-        assert_eq!(whole.is_stateless, Some(is_repeatable(provider, path)));
+        assert_eq!(whole.repetition == Repetition::Safe, is_repeatable(provider, path));
         assert!(provider.estimate(path, body, Some(u64::MAX)).unwrap().tokens >= 1);
     }
     if serde_json::from_slice::<Json>(body).is_ok_and(|json| json["background"] == true) {
@@ -95,15 +95,16 @@ fn request(input: &[u8]) {
     let Message { first_line, mut headers, .. } = Message::new(input);
     credential_key(Some(first_line), &headers);
     Provider::for_host(first_line);
+    Signature::of(Some(first_line), &headers, std::time::SystemTime::now);
     _ = Guard::new(([127, 0, 0, 1], 1).into(), Vec::new()).check(&headers);
     strip_hop_by_hop(&mut headers);
     assert!(!headers.contains_key("connection"));
-    let Ok(options) = proxy_options::take(&mut headers, &Default::default()) else { return };
+    let Ok(options) = proxy_options::take(&mut headers) else { return };
     assert!(!headers.contains_key("paceline-cost") && !headers.contains_key("paceline-max-wait"));
 
     let mut request = Request::new(Empty::<Bytes>::new());
     *request.headers_mut() = headers;
-    request.extensions_mut().insert(options.unwrap_or_default());
+    request.extensions_mut().insert(options);
     let server =
         service_fn(|_| async { Ok::<_, Infallible>(Response::new(Empty::<Bytes>::new())) });
     let call = pin!(PaceLayer::new(Line::default()).layer(server).oneshot(request));

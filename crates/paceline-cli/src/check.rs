@@ -6,13 +6,17 @@ use std::path::PathBuf;
 use serde_json::{Value, json};
 
 use crate::config::gateway::Gated;
-use crate::config::proxy::Proxied;
+use crate::config::proxy::{Hosted, Proxied};
 use crate::config::{Api, Side, Source};
+use crate::forward::Upstream;
 
 #[derive(clap::Args)]
 pub struct Args {
     /// The TOML file of a proxy or a gateway
     file: PathBuf,
+    /// Read it as `paceline run` does, where upstreams need no prefix
+    #[arg(long)]
+    run: bool,
     /// Print the summary as JSON
     #[arg(long)]
     json: bool,
@@ -23,16 +27,20 @@ type Summary = (String, Value, Vec<String>);
 
 pub fn run(args: Args) -> anyhow::Result<()> {
     let source = Source::read(&args.file)?;
-    if source.is_for::<Gated>() {
+    if args.run {
+        report(&source, args.json, |api: &Api<Hosted>| {
+            summarize_proxied(&api.side.0, &api.upstream)
+        })
+    } else if source.is_for::<Gated>() {
         report(&source, args.json, summarize_gated)
     } else {
-        report(&source, args.json, summarize_proxied)
+        report(&source, args.json, |api: &Api<Proxied>| summarize_proxied(&api.side, &api.upstream))
     }
 }
 
-fn summarize_proxied(api: &Api<Proxied>) -> Summary {
-    let rules = api.side.rules.iter().map(|rule| rule.name.clone()).collect();
-    let provider = api.provider().to_string();
+fn summarize_proxied(side: &Proxied, upstream: &Upstream) -> Summary {
+    let rules = side.rules.iter().map(|rule| rule.name.clone()).collect();
+    let provider = side.provider_for(upstream).to_string();
     (format!("as {provider}"), json!({ "provider": provider }), rules)
 }
 
@@ -55,7 +63,9 @@ fn report<S: Side>(
 ) -> anyhow::Result<()> {
     let config = source.parse::<S>()?;
     config.require_upstream()?;
-    config.refuse_loop()?;
+    if S::ROUTES_BY_PREFIX {
+        config.refuse_loop()?;
+    }
     let mut out = std::io::stdout().lock();
     if as_json {
         let describe = |api: &Api<S>| {
@@ -73,7 +83,8 @@ fn report<S: Side>(
         });
         return Ok(writeln!(out, "{summary}")?);
     }
-    writeln!(out, "The file is valid. The {} listens on {}.", S::COMMAND, config.listen)?;
+    let listens = format!(" The {} listens on {}.", S::COMMAND, config.listen);
+    writeln!(out, "The file is valid.{}", if S::ROUTES_BY_PREFIX { &listens } else { "" })?;
     for api in &config.apis {
         let (words, _, rules) = summarize(api);
         let rules = if rules.is_empty() { "none".into() } else { rules.join(", ") };

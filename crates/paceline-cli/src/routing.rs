@@ -94,6 +94,14 @@ impl Pattern {
         Ok(Self(parts))
     }
 
+    /// Makes a pattern for the paths under `base` into one for whole paths, unless it is one.
+    pub fn start_with(&mut self, base: &str) {
+        let base = Vec::from_iter(segments(base).map(str::to_owned));
+        if self.0 != [ANY_REST] && !self.0.starts_with(&base) {
+            self.0.splice(..0, base);
+        }
+    }
+
     fn matches(&self, path: &str, same: fn(&str, &str) -> bool) -> bool {
         let mut segments = segments(path);
         for part in &self.0 {

@@ -49,7 +49,7 @@ fn advice(error: &clap::Error) -> Option<&'static str> {
     let typed = error.get(ContextKind::InvalidArg)?.to_string();
     match error.kind() {
         ErrorKind::UnknownArgument if typed == "--upstream" => {
-            Some("it is for `proxy` and `gateway`, while `run` takes --env NAME=URL")
+            Some("it is for `proxy` and `gateway`, while `run` takes --host NAME or --env NAME=URL")
         }
         ErrorKind::UnknownArgument if typed.starts_with("http") => {
             Some("a URL goes after its flag, as in --upstream URL")

@@ -174,7 +174,7 @@ impl<L: AsRef<Line> + Clock> Call<L> {
     }
 
     /// Puts off the next turn for a wait that holds no other call. It ends a call that cannot
-    /// afford the wait. Use it on a new call or straight after [`Next::Retry`], before any poll.
+    /// afford the wait. A queued call leaves the queue meanwhile, and keeps its rank.
     ///
     /// # Errors
     /// The call cannot afford the wait.

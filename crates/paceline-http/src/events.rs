@@ -1,17 +1,22 @@
 //! Splits a stream of server-sent events.
 
-use crate::decode;
+use http::HeaderMap;
 
-/// Whether `start` holds a whole event. Comments and `ping` events, which servers send to keep a
-/// connection open, do not count.
+use crate::{BODY_LIMIT, decode};
+
+/// Whether `start`, in the `Content-Encoding` that `headers` name, holds a whole event. Comments
+/// and `ping` events, which servers send to keep a connection open, do not count.
 ///
 /// ```
 /// # use paceline_http::has_first_event;
-/// assert!(!has_first_event(b": waiting\n\ndata: {"));
-/// assert!(has_first_event(b": waiting\n\ndata: {}\n\n"));
+/// let headers = http::HeaderMap::new();
+/// assert!(!has_first_event(&headers, b": waiting\n\ndata: {"));
+/// assert!(has_first_event(&headers, b": waiting\n\ndata: {}\n\n"));
 /// ```
-pub fn has_first_event(start: &[u8]) -> bool {
-    events(start).next().is_some_and(|event| event.is_whole)
+pub fn has_first_event(headers: &HeaderMap, start: &[u8]) -> bool {
+    let content = decode::content(headers, start, BODY_LIMIT);
+    // No more would be decoded, however much more came.
+    content.len() >= BODY_LIMIT || events(&content).next().is_some_and(|event| event.is_whole)
 }
 
 #[derive(Default)]

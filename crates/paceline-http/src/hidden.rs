@@ -57,9 +57,10 @@ impl Provider {
     fn peek_success(self, path: &str, headers: &HeaderMap) -> Peek {
         let hiding = self.preset().hiding;
         if hiding != Hiding::GraphQl && fields::has_media_type(headers, "text/event-stream") {
-            // The end of an event cannot be seen in compressed bytes, and a stream must not stall.
-            let is_plain = fields::values(headers, "content-encoding").all(|c| c == "identity");
-            return if is_plain { Peek::FirstEvent } else { Peek::Nothing };
+            // Our zstd decoder holds its output back, and a stream must not stall.
+            let is_prompt = |coding| matches!(coding, "identity" | "gzip" | "deflate" | "br");
+            let is_readable = fields::values(headers, "content-encoding").all(is_prompt);
+            return if is_readable { Peek::FirstEvent } else { Peek::Nothing };
         }
         let length = || fields::first(headers, "content-length")?.parse::<usize>().ok();
         let may_hide = hiding != Hiding::Streams

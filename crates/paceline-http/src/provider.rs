@@ -3,6 +3,7 @@
 use std::fmt;
 use std::str::FromStr;
 
+use crate::hosts;
 use crate::vendors::{self, Preset};
 
 /// A preset for one family of APIs.
@@ -25,11 +26,20 @@ pub enum Provider {
     GitHub,
     /// Stripe.
     Stripe,
+    /// Amazon Bedrock.
+    Bedrock,
 }
 
 impl Provider {
-    const ALL: [Self; 6] =
-        [Self::Generic, Self::OpenAi, Self::Anthropic, Self::Gemini, Self::GitHub, Self::Stripe];
+    pub(crate) const ALL: [Self; 7] = [
+        Self::Generic,
+        Self::OpenAi,
+        Self::Anthropic,
+        Self::Gemini,
+        Self::Bedrock,
+        Self::GitHub,
+        Self::Stripe,
+    ];
 
     /// The preset for a host name, which may carry a port.
     ///
@@ -39,13 +49,8 @@ impl Provider {
     /// assert_eq!(Provider::for_host("notopenrouter.ai"), Provider::Generic);
     /// ```
     pub fn for_host(host: &str) -> Self {
-        let host = host.split(':').next().unwrap_or(host).trim_end_matches('.').as_bytes();
-        let is_under = |domain: &&str| {
-            let Some(start) = host.len().checked_sub(domain.len()) else { return false };
-            // A leading hyphen stands for a region inside the first label.
-            let on_boundary = start == 0 || host[start - 1] == b'.' || domain.starts_with('-');
-            on_boundary && host[start..].eq_ignore_ascii_case(domain.as_bytes())
-        };
+        let host = host.split(':').next().unwrap_or(host).trim_end_matches('.').to_lowercase();
+        let is_under = |domain: &&str| hosts::is_under(&host, domain);
         Self::ALL.into_iter().find(|p| p.preset().hosts.iter().any(is_under)).unwrap_or_default()
     }
 
@@ -65,6 +70,7 @@ impl Provider {
             Self::Gemini => &vendors::GEMINI,
             Self::GitHub => &vendors::GITHUB,
             Self::Stripe => &vendors::STRIPE,
+            Self::Bedrock => &vendors::BEDROCK,
         }
     }
 }

@@ -35,6 +35,8 @@ pub(crate) struct Family {
     is_window: bool,
     unit: Unit,
     least_remaining: u64,
+    /// The limit of a quota that these headers may only be repeating.
+    original: Option<&'static str>,
 }
 
 #[derive(Clone, Copy)]
@@ -48,7 +50,7 @@ pub(crate) enum Unit {
 impl Family {
     /// A quota whose reset is the end of a window.
     pub const fn window(names: [&'static str; 3]) -> Self {
-        Self { names, is_window: true, unit: Unit::Requests, least_remaining: 0 }
+        Self { names, is_window: true, unit: Unit::Requests, least_remaining: 0, original: None }
     }
 
     /// A quota that refills steadily, whose reset is when it is full again.
@@ -63,6 +65,11 @@ impl Family {
     /// For rounded counts: what a reported zero stands for.
     pub const fn at_least(self, least_remaining: u64) -> Self {
         Self { least_remaining, ..self }
+    }
+
+    /// Leaves the quota out when its limit is the same as the one in this header.
+    pub const fn unless_copy_of(self, limit_name: &'static str) -> Self {
+        Self { original: Some(limit_name), ..self }
     }
 }
 
@@ -100,7 +107,7 @@ impl Quotas {
         let urgency = |quota: &Quota| (quota.remaining, Reverse(quota.reset.map(span)));
         let (slot, shares) = match unit {
             Unit::Requests => (&mut self.requests, None),
-            // Input and output tokens are not spent alike, so compare the shares that are left.
+            // Quotas of different sizes refill at different rates, so compare the shares that are left.
             Unit::Cost => {
                 let limits = self.cost.and_then(|old| old.limit).zip(new.limit);
                 (&mut self.cost, limits)
@@ -129,6 +136,10 @@ impl Quotas {
 
     fn read_family(&mut self, family: &Family, headers: &HeaderMap, clock: &Clock) {
         let [limit_name, remaining_name, reset_name] = family.names;
+        let original = family.original.and_then(|name| headers.get(name));
+        if original.is_some() && original == headers.get(limit_name) {
+            return;
+        }
         let counts = fields::values(headers, remaining_name).take(MOST_JOINED_VALUES);
         for (index, remaining) in counts.enumerate() {
             let limit = fields::values(headers, limit_name).next();

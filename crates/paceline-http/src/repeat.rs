@@ -2,46 +2,40 @@
 
 use http::{HeaderMap, Method};
 
-use crate::skim::{Item, Value, skim};
+use crate::effects::Effects;
+use crate::skim::skim;
 use crate::{Provider, fields};
 
-/// Members of an inference request that keep state or reach other systems, unless empty or false.
-const STATEFUL_MEMBERS: [&str; 9] = [
-    "store",
-    "background",
-    "conversation",
-    "container",
-    "mcp_servers",
-    "web_search_options",
-    "search_parameters",
-    "plugins",
-    "data_sources",
-];
-
-/// Types of tool that the caller runs, each perhaps followed by `_` and a version. Any other
-/// type is taken to run on the server, so that a new one is not repeated by mistake.
-const CALLER_TOOLS: [&str; 9] = [
-    "function",
-    "custom",
-    "bash",
-    "text_editor",
-    "memory",
-    "computer",
-    "computer_use_preview",
-    "local_shell",
-    "apply_patch",
-];
+/// Who may send a request again once it may have run.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Repetition {
+    /// Anyone: a repeat costs at most tokens and a spare stored result.
+    Safe,
+    /// Nothing is known of it, so that is for its client to decide.
+    Unknown,
+    /// No one: a repeat could act on the world again.
+    Harmful,
+}
 
 /// What makes a POST to a preset's path safe to repeat.
 #[derive(Clone, Copy)]
 pub(crate) enum Rule {
     /// Nothing in the body can give it an effect.
     Always,
-    /// It keeps no state and uses no remote tool.
+    /// It adds to no conversation and offers no tool that the server runs.
     Inference,
-    /// As `Inference`, but the result is stored unless `store` is false.
-    StoredByDefault,
     GraphQlQuery,
+}
+
+impl Rule {
+    /// `is_object` says that `effects` has seen one whole JSON object.
+    pub fn judge(self, is_object: bool, effects: Effects) -> Repetition {
+        match self {
+            Self::Inference if !effects.are_none() => Repetition::Harmful,
+            Self::Always | Self::Inference if is_object => Repetition::Safe,
+            _ => Repetition::Unknown,
+        }
+    }
 }
 
 impl Provider {
@@ -56,24 +50,48 @@ impl Provider {
         headers: &HeaderMap,
         body: Option<&[u8]>,
     ) -> bool {
-        let has_key = fields::first(headers, "idempotency-key").is_some_and(|key| !key.is_empty());
-        if method.is_idempotent() || has_key {
-            return true;
-        }
-        let rule = self.rule_for(path).filter(|_| method == Method::POST);
-        let Some((rule, body)) = rule.zip(body) else { return false };
-        if matches!(rule, Rule::GraphQlQuery) {
-            let request: serde_json::Value = serde_json::from_slice(body).unwrap_or_default();
-            return request["query"].as_str().is_some_and(only_reads);
-        }
-        let mut effects = Effects::default();
-        skim(body, |item| effects.see(&item)) && effects.are_none(rule)
+        self.repetition(method, path, headers, body) == Repetition::Safe
     }
 
-    /// Whether the server is known to honour an `Idempotency-Key` on this method.
+    /// As [`is_repeatable`](Self::is_repeatable), but tells the harmful from the unknown.
+    #[doc(hidden)]
+    pub fn repetition(
+        self,
+        method: &Method,
+        path: &str,
+        headers: &HeaderMap,
+        body: Option<&[u8]>,
+    ) -> Repetition {
+        let has_key = fields::first(headers, "idempotency-key").is_some_and(|key| !key.is_empty());
+        if method.is_idempotent() || (has_key && !self.ignores_keys(path)) {
+            return Repetition::Safe;
+        }
+        match (self.rule_for(path).filter(|_| method == Method::POST), body) {
+            (None, _) if self.preset().acting.iter().any(|part| path.contains(part)) => {
+                Repetition::Harmful
+            }
+            (None, _) | (_, None) => Repetition::Unknown,
+            (Some(Rule::GraphQlQuery), Some(body)) => {
+                let request: serde_json::Value = serde_json::from_slice(body).unwrap_or_default();
+                let reads = request["query"].as_str().is_some_and(only_reads);
+                if reads { Repetition::Safe } else { Repetition::Unknown }
+            }
+            (Some(rule), Some(body)) => {
+                let mut effects = Effects::default();
+                rule.judge(skim(body, |item| effects.see(&item)), effects)
+            }
+        }
+    }
+
+    /// Whether the server is known to honour an `Idempotency-Key` on this request.
     #[inline]
-    pub fn honours_keys(self, method: &Method) -> bool {
-        self.preset().honours_keys && method == Method::POST
+    #[doc(hidden)]
+    pub fn honours_keys(self, method: &Method, path: &str) -> bool {
+        self.preset().honours_keys && method == Method::POST && !self.ignores_keys(path)
+    }
+
+    fn ignores_keys(self, path: &str) -> bool {
+        self.preset().keyless.iter().any(|part| path.contains(part))
     }
 
     pub(crate) fn rule_for(self, path: &str) -> Option<Rule> {
@@ -81,90 +99,6 @@ impl Provider {
         let mut rules = self.preset().stateless.iter();
         rules.find(|(ending, _)| path.ends_with(ending)).map(|(_, rule)| *rule)
     }
-}
-
-/// What an inference request may do beyond answering, gathered as its body is skimmed.
-#[derive(Default)]
-pub(crate) struct Effects<'a> {
-    /// The member of the request that is being read.
-    member: &'a [u8],
-    /// The depth of a tool, since `tools` may be a list or a single one.
-    tool_depth: usize,
-    tool: Tool,
-    has_any: bool,
-    declines_storage: bool,
-    has_prompt: bool,
-}
-
-/// The tool that is being read.
-#[derive(Default)]
-struct Tool {
-    has_caller_type: Option<bool>,
-    has_name: bool,
-    has_other_members: bool,
-}
-
-impl Tool {
-    fn runs_on_server(&self) -> bool {
-        // Anthropic's own functions need no type, and Gemini names each kind of tool by a member.
-        !self.has_caller_type.unwrap_or(self.has_name || !self.has_other_members)
-    }
-}
-
-impl<'a> Effects<'a> {
-    #[inline]
-    pub fn see(&mut self, item: &Item<'a>) {
-        if item.depth == 1 {
-            self.member = item.key;
-            // An escape could spell any name.
-            self.has_any |= item.key.contains(&b'\\');
-            self.declines_storage |= item.key == b"store" && item.value == Value::Word(b"false");
-            self.tool_depth = if item.value == Value::Array { 2 } else { 1 };
-        }
-        if self.member == b"tools" {
-            return self.see_tools(item);
-        }
-        // An array is set once it has an element.
-        let is_unset = matches!(item.value, Value::Array | Value::Word(b"null" | b"false"));
-        if item.depth == 2 || (item.depth == 1 && !is_unset) {
-            self.has_prompt |= self.member == b"prompt";
-            self.has_any |= STATEFUL_MEMBERS.iter().any(|name| name.as_bytes() == self.member);
-        }
-    }
-
-    fn see_tools(&mut self, &Item { depth, key, value }: &Item) {
-        if depth == self.tool_depth {
-            let is_known = value == Value::Object || (depth, value) == (1, Value::Word(b"null"));
-            self.has_any |= !is_known || std::mem::take(&mut self.tool).runs_on_server();
-        } else if depth == self.tool_depth + 1 {
-            self.has_any |= key.contains(&b'\\');
-            match (key, value) {
-                (b"type", Value::Text(kind)) => {
-                    self.tool.has_caller_type = Some(is_caller_type(kind));
-                }
-                (b"name", _) => self.tool.has_name = true,
-                (b"functionDeclarations" | b"function_declarations", _) => {}
-                _ => self.tool.has_other_members = true,
-            }
-        }
-    }
-
-    pub fn are_none(&self, rule: Rule) -> bool {
-        let is_stateless = !self.has_any && !self.tool.runs_on_server();
-        match rule {
-            Rule::Always => true,
-            Rule::Inference => is_stateless,
-            // A stored prompt can bring tools that the request does not show.
-            Rule::StoredByDefault => is_stateless && self.declines_storage && !self.has_prompt,
-            Rule::GraphQlQuery => false,
-        }
-    }
-}
-
-fn is_caller_type(kind: &[u8]) -> bool {
-    let kind = str::from_utf8(kind).unwrap_or_default();
-    let name = kind.trim_end_matches(|c: char| c.is_ascii_digit()).trim_end_matches('_');
-    CALLER_TOOLS.contains(&name)
 }
 
 /// Whether a GraphQL document has no mutation. Words in braces, strings and comments do not count.

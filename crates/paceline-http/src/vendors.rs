@@ -13,7 +13,7 @@ use crate::tokens::Tariff;
 
 pub(crate) struct Preset {
     pub name: &'static str,
-    /// Domains, each with its subdomains.
+    /// Domains, each with its subdomains. `REGION` stands for any.
     pub hosts: &'static [&'static str],
     /// Error codes and types, matched exactly.
     pub codes: &'static [(&'static str, Meaning)],
@@ -25,13 +25,17 @@ pub(crate) struct Preset {
     pub stateless: &'static [(&'static str, Rule)],
     /// How those POSTs count against a token quota.
     pub tariff: Option<Tariff>,
+    /// Parts of the other paths, where a repeat would act on the world.
+    pub acting: &'static [&'static str],
     pub honours_keys: bool,
+    /// Parts of the paths where a key has no effect, though the vendor's own SDK sends one.
+    pub keyless: &'static [&'static str],
     /// Starts of the paths that each have a quota of their own. The first match counts.
     pub resources: &'static [&'static str],
 }
 
 pub(crate) const ALL: [&Preset; 7] =
-    [&GENERIC, &OPENAI, &ANTHROPIC, &GEMINI, &GITHUB, &STRIPE, &AWS];
+    [&GENERIC, &OPENAI, &ANTHROPIC, &GEMINI, &GITHUB, &STRIPE, &BEDROCK];
 
 const BLANK: Preset = Preset {
     name: "",
@@ -42,7 +46,9 @@ const BLANK: Preset = Preset {
     hiding: Hiding::Nowhere,
     stateless: &[],
     tariff: None,
+    acting: &[],
     honours_keys: false,
+    keyless: &[],
     resources: &[],
 };
 
@@ -88,7 +94,13 @@ pub(crate) const OPENAI: Preset = Preset {
     hosts: &[
         "api.openai.com",
         "openai.azure.com",
+        "openai.azure.us",
         "services.ai.azure.com",
+        "models.ai.azure.com",
+        "inference.ai.azure.com",
+        "cognitiveservices.azure.com",
+        "api.cognitive.microsoft.com",
+        "bedrock-mantle.REGION.api.aws",
         "api.groq.com",
         "openrouter.ai",
         "api.cerebras.ai",
@@ -129,12 +141,22 @@ pub(crate) const OPENAI: Preset = Preset {
         ("/rerank", Rule::Inference),
         ("/audio/speech", Rule::Inference),
         ("/responses/input_tokens", Rule::Always),
-        ("/responses", Rule::StoredByDefault),
+        ("/responses", Rule::Inference),
+    ],
+    acting: &[
+        "/batch",
+        "/fine_tuning/jobs",
+        "/runs",
+        "/videos",
+        "/conversations/",
+        "/threads/",
+        "/sessions/",
     ],
     tariff: Some(Tariff {
         reserves_output: true,
         media_tokens: 765,
         usage: &[r#""total_tokens""#],
+        cache_reads: None,
         refunds: false,
     }),
     ..BLANK
@@ -169,9 +191,13 @@ pub(crate) const ANTHROPIC: Preset = Preset {
     ],
     quotas: &[
         anthropic_quota!("requests"),
-        anthropic_quota!("tokens").of_cost().at_least(ANTHROPIC_ZERO_TOKENS),
+        // A call's cost is its input, so the output's quota is left to the pace that refusals
+        // teach. `tokens` repeats whichever quota is the tightest, which may be that one.
         anthropic_quota!("input-tokens").of_cost().at_least(ANTHROPIC_ZERO_TOKENS),
-        anthropic_quota!("output-tokens").of_cost().at_least(ANTHROPIC_ZERO_TOKENS),
+        anthropic_quota!("tokens")
+            .of_cost()
+            .at_least(ANTHROPIC_ZERO_TOKENS)
+            .unless_copy_of("anthropic-ratelimit-output-tokens-limit"),
     ],
     hiding: Hiding::Streams,
     stateless: &[
@@ -180,11 +206,12 @@ pub(crate) const ANTHROPIC: Preset = Preset {
         ("/v1/complete", Rule::Inference),
         ("/chat/completions", Rule::Inference),
     ],
-    // Tokens read from the cache do not count.
+    acting: &["/batches", "/sessions", "/threads", "/deployments"],
     tariff: Some(Tariff {
         reserves_output: false,
         media_tokens: 1600,
         usage: &[r#""input_tokens""#, r#""cache_creation_input_tokens""#],
+        cache_reads: Some(r#""cache_read_input_tokens""#),
         refunds: true,
     }),
     ..BLANK
@@ -195,7 +222,9 @@ pub(crate) const GEMINI: Preset = Preset {
     hosts: &[
         "generativelanguage.googleapis.com",
         "aiplatform.googleapis.com",
-        "-aiplatform.googleapis.com",
+        "REGION-aiplatform.googleapis.com",
+        "aiplatform.us.rep.googleapis.com",
+        "aiplatform.eu.rep.googleapis.com",
     ],
     codes: &[
         ("rateLimitExceeded", Throttled),
@@ -213,11 +242,13 @@ pub(crate) const GEMINI: Preset = Preset {
         ("/chat/completions", Rule::Inference),
         ("/embeddings", Rule::Inference),
     ],
+    acting: &[":batchGenerateContent", ":asyncBatch", "/batches", "Jobs", "/interactions"],
     // The second name is that of its OpenAI-compatible paths.
     tariff: Some(Tariff {
         reserves_output: false,
         media_tokens: 258,
         usage: &[r#""promptTokenCount""#, r#""prompt_tokens""#],
+        cache_reads: None,
         refunds: true,
     }),
     ..BLANK
@@ -264,11 +295,17 @@ pub(crate) const STRIPE: Preset = Preset {
         ("lock_timeout", Contended),
         ("idempotency_key_in_use", StillRunning),
     ],
+    acting: &["/"],
     honours_keys: true,
+    // To spend an authorization code twice revokes the connection that it made.
+    keyless: &["/oauth/"],
     ..BLANK
 };
 
-const AWS: Preset = Preset {
+/// Its codes are those of every AWS service.
+pub(crate) const BEDROCK: Preset = Preset {
+    name: "bedrock",
+    hosts: &["bedrock-runtime.REGION.amazonaws.com"],
     codes: &[
         ("Throttling", Throttled),
         ("ThrottlingException", Throttled),
@@ -289,5 +326,20 @@ const AWS: Preset = Preset {
         ("InternalError", LikeStatus(500)),
         ("ServiceUnavailable", LikeStatus(503)),
     ],
+    stateless: &[
+        ("/converse", Rule::Inference),
+        ("/converse-stream", Rule::Inference),
+        ("/invoke", Rule::Inference),
+        ("/invoke-with-response-stream", Rule::Inference),
+        ("/chat/completions", Rule::Inference),
+    ],
+    acting: &["/async-invoke"],
+    tariff: Some(Tariff {
+        reserves_output: true,
+        media_tokens: 1600,
+        usage: &[r#""totalTokens""#],
+        cache_reads: None,
+        refunds: true,
+    }),
     ..BLANK
 };

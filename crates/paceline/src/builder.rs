@@ -168,7 +168,13 @@ impl LineBuilder {
         let core = paceline_core::Line::new(self.settings, self.seed.unwrap_or_else(fresh_seed))?
             .with_listeners(self.listeners);
         let clock = LineClock::new(self.skips_waits);
-        let shared = Arc::new(Shared { core, clock, hooks: self.hooks });
+        let shared = Arc::new(Shared {
+            core,
+            clock,
+            hooks: self.hooks,
+            #[cfg(feature = "tower")]
+            cache_misses: Default::default(),
+        });
         #[cfg(feature = "metrics")]
         if let Some(group) = &shared.hooks.metrics {
             group.add(&shared);

@@ -1,10 +1,12 @@
 //! Runs an operation that knows whether it may be repeated.
 
 use std::future::poll_fn;
+use std::ops::Range;
 use std::pin::pin;
 use std::time::Duration;
 
 use paceline_core::{CallOptions, Class, GaveUp, Verdict};
+use tokio::time::{Instant, timeout_at};
 
 use crate::attempts::{Attempts, Settled};
 use crate::line::{Shared, Slot};
@@ -25,6 +27,9 @@ pub(crate) trait Operation {
 
     /// Asked only after a failed attempt that may have run.
     fn is_repeatable(&mut self) -> bool;
+
+    /// The next time in which no attempt should start. The answer may change while the call waits.
+    fn blackout(&mut self) -> Option<Range<Instant>>;
 
     /// False once the request can no longer be sent as it first was.
     fn can_resend(&mut self) -> bool;
@@ -47,6 +52,39 @@ fn begun<'a, 'line>(
     attempts.get_or_insert_with(|| Box::new(line.attempts(NAME, *options)))
 }
 
+/// Waits for a turn outside the operation's blackouts, during which other calls go first.
+async fn turn(
+    line: &Line,
+    call: &mut Attempts<&Shared>,
+    throttle: Option<&Throttle>,
+    slot: &mut Option<Slot>,
+    operation: &mut impl Operation,
+) -> Result<Attempt, GaveUp> {
+    loop {
+        let look_again = match operation.blackout() {
+            Some(blackout) if blackout.start <= Instant::now() => {
+                let left = blackout.end.saturating_duration_since(Instant::now());
+                call.sleep_until(line.shared.clock.now() + left)?;
+                Some(blackout.end)
+            }
+            later => later.map(|blackout| blackout.start),
+        };
+        let attempt = match (throttle, look_again) {
+            // To cut this wait short would lose the call's place at the throttle.
+            (Some(throttle), _) => throttle.turn(line, call, slot).await?,
+            (None, None) => poll_fn(|cx| call.poll_turn(cx)).await?,
+            (None, Some(then)) => match timeout_at(then, poll_fn(|cx| call.poll_turn(cx))).await {
+                Ok(turn) => turn?,
+                Err(_) => continue,
+            },
+        };
+        if operation.blackout().is_none_or(|blackout| blackout.start > Instant::now()) {
+            return Ok(attempt);
+        }
+        call.hand_back();
+    }
+}
+
 /// Runs one call to its end.
 #[allow(clippy::manual_async_fn, reason = "an `async fn` would hold its arguments twice")]
 pub(crate) fn drive(
@@ -61,14 +99,11 @@ pub(crate) fn drive(
         // Boxed, so that a healthy call's future is small.
         let mut attempts = None;
         let gave_up = loop {
-            let turn = match (&pass, throttle) {
-                (Some(pass), _) => Ok(Attempt::first(pass, options)),
-                (None, None) => {
-                    poll_fn(|cx| begun(&mut attempts, line, options).poll_turn(cx)).await
-                }
-                (None, Some(throttle)) => {
-                    Box::pin(throttle.turn(line, begun(&mut attempts, line, options), &mut slot))
-                        .await
+            let turn = match &pass {
+                Some(pass) => Ok(Attempt::first(pass, options)),
+                None => {
+                    let call = begun(&mut attempts, line, options);
+                    Box::pin(turn(line, call, throttle, &mut slot, operation)).await
                 }
             };
             let attempt = match turn {

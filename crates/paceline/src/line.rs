@@ -19,6 +19,8 @@ pub(crate) struct Shared {
     pub(crate) core: paceline_core::Line,
     pub(crate) clock: LineClock,
     pub(crate) hooks: Hooks,
+    #[cfg(feature = "tower")]
+    pub(crate) cache_misses: crate::http::meter::CacheMisses,
 }
 
 impl Clock for Shared {

@@ -9,7 +9,8 @@ pub mod status;
 pub mod summary;
 mod waiting;
 
-use std::net::SocketAddr;
+use std::net::{SocketAddr, TcpListener};
+use std::num::NonZeroUsize;
 use std::sync::Arc;
 
 use bytes::Bytes;
@@ -21,26 +22,43 @@ use http_body_util::Full;
 use hyper::body::Incoming;
 use metrics_exporter_prometheus::PrometheusHandle;
 
-use crate::serve::{Guard, Handler, Problem};
+use crate::serve::{Guard, Handler, Limits, Problem, Server};
 use live::{FleetReading, Live};
 pub use process::Process;
+
+/// Enough for every scraper and probe, and few descriptors to take from the clients.
+const CONNECTIONS: usize = 64;
 
 /// A content type and a body.
 type Page = (&'static str, Bytes);
 
 #[derive(Clone)]
-pub struct Admin {
+struct Admin {
     guard: Guard,
     metrics: PrometheusHandle,
     process: Arc<Process>,
     fleet: Arc<FleetReading>,
 }
 
-impl Admin {
-    pub fn new(guard: Guard, metrics: PrometheusHandle, process: Arc<Process>) -> Self {
-        Self { guard, metrics, process, fleet: Arc::default() }
-    }
+/// Serves the admin pages on `listener` until the result is dropped.
+pub fn serve(
+    listener: TcpListener,
+    allowed_hosts: Vec<String>,
+    limits: Limits,
+    metrics: PrometheusHandle,
+    process: Arc<Process>,
+) -> anyhow::Result<Server> {
+    let guard = Guard::new(listener.local_addr()?, allowed_hosts);
+    let admin = Admin { guard, metrics, process, fleet: Arc::default() };
+    let limits = Limits { max_connections: CONNECTIONS, ..limits };
+    Server::start(listener, NonZeroUsize::MIN, limits, || admin.clone())
+}
 
+pub fn announcement(address: SocketAddr) -> String {
+    format!("admin on http://{address} serves the dashboard, /healthz, /status and /metrics")
+}
+
+impl Admin {
     async fn page(&self, request: &Request<Incoming>) -> Result<Page, Problem> {
         self.guard.check(request.headers())?;
         if !matches!(*request.method(), Method::GET | Method::HEAD) {

@@ -8,11 +8,13 @@ use paceline::fleet::{Fleet, FleetState, MemberReport, Role};
 use super::history::{self, History, Sample};
 use super::status::{Side, Status, UpstreamStatus};
 use super::summary::Summary;
-use crate::daemon::Served;
 use crate::serve::Stats;
 
+/// Reads the status of each upstream that there is by now.
+pub type Upstreams = Box<dyn Fn() -> Vec<UpstreamStatus> + Send + Sync>;
+
 pub struct Process {
-    upstreams: Vec<Arc<dyn Served>>,
+    upstreams: Upstreams,
     /// Those of the listener that serves clients.
     pub stats: Arc<Stats>,
     pub fleet: Option<Fleet>,
@@ -22,7 +24,7 @@ pub struct Process {
 impl Process {
     /// Samples until the result is dropped.
     pub fn watch(
-        upstreams: Vec<Arc<dyn Served>>,
+        upstreams: Upstreams,
         stats: Arc<Stats>,
         fleet: Option<Fleet>,
     ) -> io::Result<Arc<Self>> {
@@ -40,7 +42,7 @@ impl Process {
     }
 
     pub fn details(&self) -> Vec<UpstreamStatus> {
-        self.upstreams.iter().map(|upstream| upstream.status()).collect()
+        (self.upstreams)()
     }
 
     pub fn summary(&self) -> Summary {

@@ -50,6 +50,9 @@ pub struct ProxyStatus {
     pub attempts: u64,
     pub retries: u64,
     pub gave_up: u64,
+    /// Requests that failed or lost their caller, by cause.
+    #[serde(default)]
+    pub failures: BTreeMap<String, u64>,
     pub waited_seconds: f64,
     /// In the line's queue and in those of its rules.
     pub queued: usize,
@@ -121,7 +124,12 @@ impl fmt::Display for UpstreamStatus {
                 let ProxyStatus { calls, retries, gave_up, in_flight, queued, .. } = line;
                 let why = line.waiting_because.as_deref().unwrap_or("nothing is waiting");
                 write!(f, "{why} (calls {calls}, retries {retries}, gave up {gave_up}, ")?;
-                write!(f, "in flight {in_flight}, queued {queued})")
+                write!(f, "in flight {in_flight}, queued {queued})")?;
+                let causes = line.failures.iter().map(|(cause, total)| format!("{cause} {total}"));
+                match Vec::from_iter(causes).join(", ") {
+                    causes if causes.is_empty() => Ok(()),
+                    causes => write!(f, "; failed: {causes}"),
+                }
             }
             Side::Gateway(gateway) => {
                 let GatewayStatus { forwarded, over_quota, shed, in_flight, queued, .. } = gateway;

@@ -20,6 +20,8 @@ pub trait Side: Default {
     const COMMAND: &str;
     /// Its tables are `[HEADING.NAME]`.
     const HEADING: &str;
+    /// Whether a request's path chooses the upstream. If not, its URL does.
+    const ROUTES_BY_PREFIX: bool = true;
 
     fn keys() -> Vec<&'static str>;
     fn rule_keys() -> Vec<&'static str>;
@@ -38,6 +40,15 @@ pub struct Api<S> {
 impl<S: Side> Api<S> {
     pub fn new(name: &str, upstream: Upstream) -> Self {
         Self { name: name.to_owned(), upstream, prefix: String::new(), side: S::default() }
+    }
+
+    /// Whether no request could tell the two apart.
+    pub(super) fn clashes_with(&self, other: &Self) -> bool {
+        let (ours, theirs) = (&self.upstream, &other.upstream);
+        match S::ROUTES_BY_PREFIX {
+            true => self.prefix == other.prefix,
+            false => ours.has_origin_of(theirs) && ours.base_path() == theirs.base_path(),
+        }
     }
 
     pub(super) fn read(name: &str, section: &Section) -> Result<Self> {

@@ -139,9 +139,12 @@ impl<S: Side> Config<S> {
         }
         for (name, section) in top.named(S::HEADING)? {
             let api = Api::read(name, &section)?;
-            if let Some(Api { name, .. }) = config.apis.iter().find(|it| it.prefix == api.prefix) {
-                let fix = "give each upstream its own, such as prefix = \"/github\"";
-                return Err(section.error("prefix", format!("`{name}` has the same prefix; {fix}")));
+            let (key, fix) = match S::ROUTES_BY_PREFIX {
+                true => ("prefix", "give each upstream its own, such as prefix = \"/github\""),
+                false => ("url", "keep one of the two"),
+            };
+            if let Some(Api { name, .. }) = config.apis.iter().find(|it| it.clashes_with(&api)) {
+                return Err(section.error(key, format!("`{name}` has the same {key}; {fix}")));
             }
             config.apis.push(api);
         }

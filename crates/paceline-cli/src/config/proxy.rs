@@ -1,11 +1,12 @@
 //! The `[upstream.NAME]` tables and their rules.
 
 use anyhow::Result;
-use paceline::Settings;
 use paceline::http::{Provider, RequestOptions};
+use paceline::{Profile, Settings};
 
-use super::api::{Api, Side, read_priority};
+use super::api::{Side, read_priority};
 use super::section::Section;
+use crate::forward::Upstream;
 use crate::routing::Selector;
 
 /// Each queued call holds a connection, so the queue must fill, and shed by priority, before the
@@ -40,9 +41,19 @@ impl Default for Proxied {
     }
 }
 
-impl Api<Proxied> {
-    pub fn provider(&self) -> Provider {
-        self.side.provider.unwrap_or_else(|| Provider::for_host(self.upstream.host()))
+impl Proxied {
+    fn read_over(mut self, section: &Section) -> Result<Self> {
+        self.provider = section.take("provider", str::parse)?;
+        // The flag's name for `cost_rate`.
+        section.take("token_rate", |text| {
+            self.settings.set("cost_rate", text).map_err(|error| error.problem().to_owned())
+        })?;
+        section.fill(&mut self.settings, Settings::NAMES)?;
+        Ok(self)
+    }
+
+    pub fn provider_for(&self, upstream: &Upstream) -> Provider {
+        self.provider.unwrap_or_else(|| Provider::for_host(upstream.host()))
     }
 }
 
@@ -60,13 +71,7 @@ impl Side for Proxied {
     }
 
     fn read(section: &Section) -> Result<Self> {
-        let mut side = Self { provider: section.take("provider", str::parse)?, ..Self::default() };
-        // The flag's name for `cost_rate`.
-        section.take("token_rate", |text| {
-            side.settings.set("cost_rate", text).map_err(|error| error.problem().to_owned())
-        })?;
-        section.fill(&mut side.settings, Settings::NAMES)?;
-        Ok(side)
+        Self::default().read_over(section)
     }
 
     fn add_rule(&mut self, name: &str, selector: Selector, section: &Section) -> Result<()> {
@@ -81,5 +86,39 @@ impl Side for Proxied {
             .deadline(ceilings.deadline);
         self.rules.push(RuleEntry { name: name.to_owned(), selector, options, ceilings });
         Ok(())
+    }
+}
+
+/// The same tables as `run` reads them: for a job, whose requests name their own hosts.
+pub struct Hosted(pub Proxied);
+
+impl Default for Hosted {
+    fn default() -> Self {
+        let mut settings = Settings::default();
+        settings.profile = Profile::Bulk;
+        Self(Proxied { provider: None, settings, rules: Vec::new() })
+    }
+}
+
+impl Side for Hosted {
+    type Other = super::gateway::Gated;
+    const COMMAND: &str = "run";
+    const HEADING: &str = Proxied::HEADING;
+    const ROUTES_BY_PREFIX: bool = false;
+
+    fn keys() -> Vec<&'static str> {
+        Proxied::keys()
+    }
+
+    fn rule_keys() -> Vec<&'static str> {
+        Proxied::rule_keys()
+    }
+
+    fn read(section: &Section) -> Result<Self> {
+        Self::default().0.read_over(section).map(Self)
+    }
+
+    fn add_rule(&mut self, name: &str, selector: Selector, section: &Section) -> Result<()> {
+        self.0.add_rule(name, selector, section)
     }
 }

@@ -3,7 +3,6 @@
 mod flags;
 
 use std::net::TcpListener;
-use std::num::NonZeroUsize;
 use std::pin::Pin;
 use std::process::ExitCode;
 use std::sync::Arc;
@@ -12,15 +11,12 @@ use anyhow::Result;
 use paceline::fleet::{Fleet, FleetState};
 use tracing::info;
 
+use crate::admin;
 use crate::admin::status::UpstreamStatus;
-use crate::admin::{self, Admin};
 use crate::config::{Api, Config, JOIN_PATIENCE, Side};
 use crate::logs;
-use crate::serve::{self, Guard, Handler, Limits, Server};
+use crate::serve::{self, Guard, Handler, Server};
 pub use flags::Flags;
-
-/// Enough for every scraper and probe, and few descriptors to take from the clients.
-const ADMIN_CONNECTIONS: usize = 64;
 
 /// What all workers share about one upstream.
 pub trait Served: Send + Sync + 'static {
@@ -39,7 +35,7 @@ pub trait Served: Send + Sync + 'static {
 }
 
 /// Serves until a signal. `apply` lays the command's own flags over its upstreams.
-pub fn run<S: Side, U: Served, H: Handler>(
+pub fn run<S: Side, U: Served, H: Handler + 'static>(
     flags: &Flags,
     apply: impl FnOnce(&mut [Api<S>]) -> Result<()>,
     open: impl AsyncFn(Api<S>) -> Result<U>,
@@ -57,7 +53,7 @@ pub fn run<S: Side, U: Served, H: Handler>(
     ExitCode::FAILURE
 }
 
-fn serve_until_signal<S, U: Served, H: Handler>(
+fn serve_until_signal<S, U: Served, H: Handler + 'static>(
     config: Config<S>,
     open: impl AsyncFn(Api<S>) -> Result<U>,
     new_worker: impl Fn(Guard, &[Arc<U>]) -> H,
@@ -84,19 +80,17 @@ fn serve_until_signal<S, U: Served, H: Handler>(
     let server = Server::start(listener, config.workers.try_into()?, config.limits, new_worker)?;
     let _admin = match admin.zip(metrics) {
         Some((listener, metrics)) => {
-            let guard = Guard::new(listener.local_addr()?, config.allow_hosts);
-            let upstreams = upstreams.iter().map(|upstream| upstream.clone() as _).collect();
-            let process = admin::Process::watch(upstreams, server.stats(), fleet.clone())?;
-            let admin = Admin::new(guard, metrics, process);
-            let limits = Limits { max_connections: ADMIN_CONNECTIONS, ..config.limits };
-            Some(Server::start(listener, NonZeroUsize::MIN, limits, || admin.clone())?)
+            let upstreams = upstreams.clone();
+            let status = Box::new(move || upstreams.iter().map(|it| it.status()).collect());
+            let process = admin::Process::watch(status, server.stats(), fleet.clone())?;
+            Some(admin::serve(listener, config.allow_hosts, config.limits, metrics, process)?)
         }
         None => None,
     };
     let origins = Vec::from_iter(upstreams.iter().map(|upstream| upstream.status().origin));
     info!("listening on http://{address} for {}", origins.join(", "));
     if let Some(address) = admin_address {
-        info!("admin on http://{address} serves the dashboard, /healthz, /status and /metrics");
+        info!("{}", admin::announcement(address));
     }
     let close = || {
         info!("shutting down: refusing queued calls, and letting running ones finish");

@@ -2,7 +2,7 @@
 
 use std::io;
 use std::pin::Pin;
-use std::sync::{Arc, LazyLock};
+use std::sync::Arc;
 use std::task::{Context, Poll};
 use std::time::Duration;
 
@@ -18,7 +18,8 @@ use rustls::{ClientConfig, InvalidMessage, RootCertStore};
 use tokio::net::TcpStream;
 use tower::{Service, ServiceExt};
 
-use super::{Client, Upstream, Wire, is_loopback};
+use super::findings::{Findings, tls_error};
+use super::{Client, Roots, Upstream, Wire, is_loopback};
 use crate::serve::{BoxError, lack_of_descriptors};
 
 /// For lookup, TCP, tunnel and TLS together. Leaves room for three lost SYNs.
@@ -35,15 +36,8 @@ const NO_SOCKS: &str = "SOCKS proxies are not supported; set HTTPS_PROXY or HTTP
 const NO_TLS: &str =
     "the server does not speak TLS on this port; if it serves plain HTTP, write http:// in its URL";
 
-/// The platform's roots, or those in `SSL_CERT_FILE` and `SSL_CERT_DIR`.
-static ROOTS: LazyLock<Arc<RootCertStore>> = LazyLock::new(|| {
-    let mut roots = RootCertStore::empty();
-    roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs);
-    Arc::new(roots)
-});
-
 /// The connection beneath the upstream's own TLS, which has TLS too if it leads to an HTTPS proxy.
-type Link = MaybeHttpsStream<TokioIo<TcpStream>>;
+pub type Link = MaybeHttpsStream<TokioIo<TcpStream>>;
 pub(super) type Stream = Wire<Box<MaybeHttpsStream<Link>>>;
 
 /// What to offer a TLS upstream.
@@ -57,6 +51,8 @@ pub(super) enum Protocols {
 #[derive(Clone)]
 pub struct Connector {
     origin: Uri,
+    way: Way,
+    findings: Arc<Findings>,
     host: HeaderValue,
     any: HttpsConnector<Way>,
     http1: HttpsConnector<Way>,
@@ -67,20 +63,21 @@ pub struct Connector {
 }
 
 impl Connector {
-    pub fn new(upstream: &Upstream) -> anyhow::Result<Self> {
+    pub fn new(upstream: &Upstream, roots: Roots) -> anyhow::Result<Self> {
         let origin = upstream.origin();
         let is_tls = |uri: &Uri| uri.scheme() == Some(&Scheme::HTTPS);
         let proxy =
             Matcher::from_env().intercept(&origin).filter(|_| !is_loopback(upstream.host()));
         let needs_roots =
             is_tls(&origin) || proxy.as_ref().is_some_and(|proxy| is_tls(proxy.uri()));
-        let roots = if needs_roots { ROOTS.clone() } else { Arc::new(RootCertStore::empty()) };
+        let roots = if needs_roots { roots() } else { Arc::new(RootCertStore::empty()) };
         let mut obstacle = (needs_roots && roots.is_empty()).then_some(NO_ROOTS);
+        let findings = Arc::new(Findings::default());
         let provider = rustls::crypto::aws_lc_rs::default_provider();
         let config = ClientConfig::builder_with_provider(provider.into())
             .with_safe_default_protocol_versions()?
             .with_root_certificates(roots)
-            .with_no_client_auth();
+            .with_client_cert_resolver(findings.clone());
         let tls = || {
             HttpsConnectorBuilder::new()
                 .with_tls_config(config.clone())
@@ -98,7 +95,7 @@ impl Connector {
         let mut proxy_authorization = None;
         let way = match proxy {
             None => Way::Direct(tcp),
-            Some(proxy) if !matches!(proxy.uri().scheme_str(), Some("http" | "https")) => {
+            Some(proxy) if is_socks(proxy.uri()) => {
                 obstacle = Some(NO_SOCKS);
                 Way::Socks
             }
@@ -120,7 +117,9 @@ impl Connector {
             origin,
             needs_absolute_targets: matches!(way, Way::Forward(..)),
             http1: tls().wrap_connector(way.clone()),
-            any: tls().enable_http2().wrap_connector(way),
+            any: tls().enable_http2().wrap_connector(way.clone()),
+            way,
+            findings,
             obstacle,
             proxy_authorization,
         })
@@ -129,6 +128,16 @@ impl Connector {
     /// Why no connection can ever be made, and what to do about it.
     pub fn obstacle(&self) -> Option<&'static str> {
         self.obstacle
+    }
+
+    /// What connecting has shown, to any clone.
+    pub fn findings(&self) -> &Findings {
+        &self.findings
+    }
+
+    /// Opens a connection to the upstream's port, and speaks nothing on it.
+    pub async fn dial(&self) -> Result<Link, BoxError> {
+        in_time(self.way.clone().oneshot(self.origin.clone())).await
     }
 
     /// A client with a connection pool of its own.
@@ -167,14 +176,27 @@ impl Connector {
             Protocols::Any => &self.any,
             Protocols::Http1 => &self.http1,
         };
-        let connecting = connector.clone().oneshot(self.origin.clone());
-        let stream =
-            tokio::time::timeout(CONNECT_TIMEOUT, connecting).await.map_err(io::Error::from)?;
+        let stream = in_time(connector.clone().oneshot(self.origin.clone())).await;
+        self.findings.note(stream.as_ref().err());
         let stream = stream.map_err(clarify)?;
         let is_http2 = matches!(&stream, MaybeHttpsStream::Https(tls)
             if tls.inner().get_ref().1.alpn_protocol() == Some(b"h2"));
         Ok((Wire(Box::new(stream)), is_http2))
     }
+}
+
+async fn in_time<T>(connecting: impl Future<Output = Result<T, BoxError>>) -> Result<T, BoxError> {
+    tokio::time::timeout(CONNECT_TIMEOUT, connecting).await.map_err(io::Error::from)?
+}
+
+/// Whether the environment sends HTTPS through a proxy of a kind that we cannot use.
+pub fn needs_socks() -> bool {
+    let proxy = Matcher::from_env().intercept(&Uri::from_static("https://any.invalid"));
+    proxy.is_some_and(|proxy| is_socks(proxy.uri()))
+}
+
+fn is_socks(proxy: &Uri) -> bool {
+    !matches!(proxy.scheme_str(), Some("http" | "https"))
 }
 
 /// Names the real cause of a failure to connect, where the error hides it.
@@ -183,11 +205,7 @@ fn clarify(error: BoxError) -> BoxError {
     if let Some(lack) = lack_of_descriptors() {
         return lack.into();
     }
-    let mut cause: &(dyn std::error::Error + 'static) = &*error;
-    while let Some(inner) = cause.downcast_ref().and_then(io::Error::get_ref) {
-        cause = inner;
-    }
-    match cause.downcast_ref() {
+    match tls_error(&error) {
         Some(rustls::Error::InvalidMessage(InvalidMessage::InvalidContentType)) => {
             io::Error::new(io::ErrorKind::InvalidData, NO_TLS).into()
         }

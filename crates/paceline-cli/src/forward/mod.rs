@@ -2,8 +2,10 @@
 
 mod connect;
 mod destination;
+mod findings;
 mod pool;
 mod relay;
+mod roots;
 mod upgrade;
 mod upload;
 mod upstream;
@@ -11,10 +13,12 @@ mod wire;
 
 use std::net::IpAddr;
 
-use connect::Connector;
+pub use connect::{Connector, needs_socks};
 pub use destination::Destination;
+pub use findings::root_cause;
 pub use pool::{Client, Payload};
 pub use relay::{Relay, relay};
+pub use roots::{Roots, USUAL_CERTIFICATES, usual_roots};
 pub use upgrade::Upgrade;
 pub use upload::Upload;
 pub use upstream::Upstream;

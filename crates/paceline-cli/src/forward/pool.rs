@@ -14,6 +14,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use http::header::{HOST, UPGRADE};
+use http::uri::Authority;
 use http::{Request, Response, Uri};
 use hyper::body::{Body, Incoming};
 use hyper::client::conn::{TrySendError, http1, http2};
@@ -99,15 +100,27 @@ impl<B: Payload> Service<Request<B>> for Client<B> {
     fn call(&mut self, request: Request<B>) -> Self::Future {
         let client = self.clone();
         Box::pin(async move {
-            let _attempt = Forwarding::begin();
+            let attempt = Forwarding::begin();
             let mut has_left = false;
             let result = client.send(request, &mut has_left).await;
+            attempt.finish();
             result.map_err(|error| if has_left { error } else { never_left(error) })
         })
     }
 }
 
 impl<B: Payload> Client<B> {
+    /// Tries to open a connection, for the next request to use.
+    pub async fn warm_up(&self) {
+        if let Ok(Connection::Http1(Exclusive { sender, busy })) =
+            self.0.connect(Protocols::Any).await
+        {
+            // Its task has yet to run, and will put it in the pool.
+            *lock(&busy) = Some(sender);
+            tokio::task::yield_now().await;
+        }
+    }
+
     /// Whenever this fails or is dropped, `has_left` says whether the upstream may have the request.
     pub async fn send(
         &self,
@@ -128,7 +141,9 @@ impl<B: Payload> Client<B> {
             *has_left = true;
             let result = match connection {
                 Connection::Http1(connection) => pool.send_http1(connection, request).await,
-                Connection::Http2(mut sender) => sender.try_send_request(request).await,
+                Connection::Http2(mut sender) => {
+                    sender.try_send_request(with_host_as_authority(request)).await
+                }
             };
             let mut failure = match result {
                 Ok(response) => return Ok(response),
@@ -150,7 +165,7 @@ impl<B: Payload> Pool<B> {
         Exclusive { mut sender, busy }: Exclusive<B>,
         mut request: Request<B>,
     ) -> impl Future<Output = Result<Response<Incoming>, TrySendError<Request<B>>>> + use<B> {
-        request.headers_mut().insert(HOST, self.connector.host().clone());
+        request.headers_mut().entry(HOST).or_insert_with(|| self.connector.host().clone());
         if !self.connector.needs_absolute_targets() {
             let target = mem::take(request.uri_mut()).into_parts().path_and_query;
             *request.uri_mut() = target.map(Uri::from).unwrap_or_default();
@@ -161,9 +176,14 @@ impl<B: Payload> Pool<B> {
         response
     }
 
-    /// Undoes [`Self::send_http1`]'s changes, since the next connection may speak HTTP/2.
+    /// Undoes [`Self::send_http1`]'s change of target, since the next connection may speak HTTP/2.
     fn with_absolute_target(&self, mut request: Request<B>) -> Request<B> {
-        request.headers_mut().remove(HOST);
+        if request.uri().authority().is_some() {
+            if let Some(Ok(host)) = request.uri().authority().map(|it| it.as_str().try_into()) {
+                request.headers_mut().entry(HOST).or_insert(host);
+            }
+            return request;
+        }
         let mut parts = self.connector.origin().clone().into_parts();
         parts.path_and_query = request.uri().path_and_query().cloned().or(parts.path_and_query);
         *request.uri_mut() = Uri::from_parts(parts).expect("all three parts are present");
@@ -189,6 +209,18 @@ impl<B: Payload> Pool<B> {
         }
         Ok(Connection::Http2(sender))
     }
+}
+
+/// HTTP/2 has no `Host`, and names the host in the target.
+fn with_host_as_authority<B>(mut request: Request<B>) -> Request<B> {
+    if let Some(host) = request.headers_mut().remove(HOST)
+        && let Ok(authority) = Authority::from_maybe_shared(host)
+    {
+        let mut parts = mem::take(request.uri_mut()).into_parts();
+        parts.authority = Some(authority);
+        *request.uri_mut() = Uri::from_parts(parts).expect("all three parts are present");
+    }
+    request
 }
 
 impl<B> Free<B> {

@@ -12,6 +12,7 @@ use std::task::{Context, Poll, Waker, ready};
 use bytes::Bytes;
 use hyper::body::{Body, Frame, Incoming, SizeHint};
 use paceline::http::{BodyMemory, HeldMemory};
+use xxhash_rust::xxh3::Xxh3Default;
 
 use crate::serve::{Problem, Watch};
 
@@ -33,6 +34,7 @@ struct State {
     /// The reader that found nothing to read.
     starved: Option<Waker>,
     watch: Option<Arc<Watch>>,
+    hasher: Option<Box<Xxh3Default>>,
 }
 
 impl Upload {
@@ -45,8 +47,20 @@ impl Upload {
                 is_sending: false,
                 starved: None,
                 watch: Watch::current(),
+                hasher: None,
             }))
         }))
+    }
+
+    /// Hashes what is read from now on, for [`digest`](Self::digest).
+    pub fn start_hashing(&self) {
+        if let Some(mut state) = self.state() {
+            state.hasher = Some(Box::default());
+        }
+    }
+
+    pub fn digest(&self) -> u64 {
+        self.state().and_then(|state| Some(state.hasher.as_ref()?.digest())).unwrap_or(0)
     }
 
     /// Reads ahead of the call. Returns only if the body breaks off while it does.
@@ -111,8 +125,12 @@ impl State {
         let Some(rest) = &mut self.rest else { return Poll::Ready(None) };
         let next = Pin::new(rest).poll_frame(cx);
         self.await_body(next.is_pending());
-        if matches!(next, Poll::Ready(None)) {
-            self.rest = None;
+        match (&next, &mut self.hasher) {
+            (Poll::Ready(None), _) => self.rest = None,
+            (Poll::Ready(Some(Ok(frame))), Some(hasher)) => {
+                hasher.update(frame.data_ref().map_or(&[], |data| data));
+            }
+            _ => {}
         }
         next
     }

@@ -4,10 +4,8 @@ use std::fmt;
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 
 use anyhow::{anyhow, bail};
-use http::header::{EXPECT, HOST, TRANSFER_ENCODING};
 use http::uri::{Authority, PathAndQuery, Scheme};
-use http::{HeaderValue, Method, Request, Uri, Version};
-use paceline_http::strip_hop_by_hop;
+use http::{Method, Request, Uri};
 use percent_encoding::percent_decode_str;
 use url::{Position, Url};
 
@@ -55,9 +53,43 @@ impl Upstream {
         self.authority.host()
     }
 
+    pub fn port(&self) -> u16 {
+        self.authority.port_u16().unwrap_or(if self.is_tls() { 443 } else { 80 })
+    }
+
+    pub fn is_tls(&self) -> bool {
+        self.scheme == Scheme::HTTPS
+    }
+
+    /// The host, and the port unless it is the usual one.
+    pub fn authority(&self) -> &str {
+        self.authority.as_str()
+    }
+
+    /// Without a trailing slash, so empty for the root.
+    pub fn base_path(&self) -> &str {
+        self.path.trim_end_matches('/')
+    }
+
+    pub fn has_query(&self) -> bool {
+        self.query.is_some()
+    }
+
+    pub fn without_path(&self) -> Self {
+        Self { path: "/".into(), query: None, ..self.clone() }
+    }
+
+    pub fn has_origin_of(&self, other: &Self) -> bool {
+        self.scheme == other.scheme && self.authority == other.authority
+    }
+
+    /// What follows the base path in `path`, if it lies under it.
+    pub fn rest_of<'a>(&self, path: &'a str) -> Option<&'a str> {
+        path.strip_prefix(self.base_path()).filter(|rest| rest.is_empty() || rest.starts_with('/'))
+    }
+
     /// Whether a listener at `address` would get the requests that are sent to this upstream.
     pub fn is_served_by(&self, address: SocketAddr) -> bool {
-        let usual_port = if self.scheme == Scheme::HTTPS { 443 } else { 80 };
         let ip = match self.host() {
             "localhost" => Ok(Ipv4Addr::LOCALHOST.into()),
             host => host.trim_matches(['[', ']']).parse(),
@@ -66,8 +98,7 @@ impl Upstream {
             let is_any = address.ip().is_unspecified() && ip.is_ipv4() == address.is_ipv4();
             ip == address.ip() || (is_any && ip.is_loopback())
         };
-        self.authority.port_u16().unwrap_or(usual_port) == address.port()
-            && ip.is_ok_and(is_covered)
+        self.port() == address.port() && ip.is_ok_and(is_covered)
     }
 
     pub fn origin(&self) -> Uri {
@@ -83,22 +114,11 @@ impl Upstream {
             ));
         }
         *request.uri_mut() = self.at(self.target(request.uri(), mount)?);
-        *request.version_mut() = Version::HTTP_11;
-        let headers = request.headers_mut();
-        let chunked = headers.contains_key(TRANSFER_ENCODING);
-        strip_hop_by_hop(headers);
-        if chunked {
-            // Unless told, hyper takes a GET of unknown length to have no body.
-            headers.insert(TRANSFER_ENCODING, HeaderValue::from_static("chunked"));
-        }
-        // hyper writes the upstream's Host (HTTP/2 has none), and answers Expect on our side.
-        headers.remove(HOST);
-        headers.remove(EXPECT);
         Ok(())
     }
 
     fn target(&self, asked: &Uri, mount: usize) -> Result<PathAndQuery, Problem> {
-        let base = self.path.trim_end_matches('/');
+        let base = self.base_path();
         if let (0, "", None, Some(unchanged)) = (mount, base, &self.query, asked.path_and_query())
             && unchanged.as_str().starts_with('/')
         {

@@ -6,7 +6,7 @@ use bytes::Bytes;
 use http::header::HeaderName;
 use http::{HeaderValue, Response, StatusCode};
 use http_body_util::Full;
-use paceline::http::{Error, ErrorKind, Outcome};
+use paceline::http::{Error, ErrorKind, Outcome, Provider};
 use paceline::{Line, Reason, StallCause};
 
 use super::events::millis;
@@ -45,31 +45,42 @@ pub fn annotate<B>(response: &mut Response<B>, outcome: &Outcome) {
     if outcome.is_unknown {
         headers.insert(OUTCOME, HeaderValue::from_static("unknown"));
     }
-    if is_final(outcome) {
-        forbid_retry(response);
+    if is_final(outcome, response.status()) {
+        response.headers_mut().insert(SHOULD_RETRY, HeaderValue::from_static("false"));
     }
 }
 
-pub fn forbid_retry<B>(response: &mut Response<B>) {
-    response.headers_mut().insert(SHOULD_RETRY, HeaderValue::from_static("false"));
-}
-
-fn is_final(outcome: &Outcome) -> bool {
-    let Some(gave_up) = &outcome.gave_up else { return false };
-    // The client's own retry would get a new key, and could run a second time.
-    if outcome.may_have_run && outcome.generated_key.is_some() {
+/// Whether to stop the client's own retries.
+fn is_final(outcome: &Outcome, status: StatusCode) -> bool {
+    // Even on a success, since the SDKs send a request again if its response is cut.
+    if outcome.is_unrepeatable {
         return true;
     }
+    let Some(gave_up) = &outcome.gave_up else { return false };
     match gave_up.reason {
+        // The client may know better: it can renew a token, or expect a conflict to pass.
+        Reason::Permanent if matches!(status.as_u16(), 401 | 409) => false,
         Reason::Permanent | Reason::TooLarge | Reason::Attempts | Reason::Budget => true,
-        // If it never ran, we only lacked its body, which the client still has.
-        Reason::NotRepeatable => outcome.may_have_run,
-        // Only the client's own clock ended the call, and coming back restarts it.
+        // It is for the client to decide, and it still has any body that we lacked.
+        Reason::NotRepeatable => false,
+        // Only the client's own clock or signature ended the call, and coming back renews that.
         Reason::MaxElapsed => false,
-        // The attempt was cut off before anyone asked whether it is safe to repeat.
-        Reason::Deadline if outcome.may_have_run => true,
         // If we never retried, the client's retries multiply nothing and may save the call.
         _ => outcome.attempts > 1,
+    }
+}
+
+/// Repeats what we tell the client in the words that other SDKs listen to.
+pub fn translate<B>(response: &mut Response<B>, provider: Provider, is_from_aws_sdk: bool) {
+    let is_held = response.status() == StatusCode::TOO_MANY_REQUESTS;
+    let headers = response.headers_mut();
+    if provider == Provider::Stripe && headers.get(SHOULD_RETRY).is_some_and(|it| it == "false") {
+        headers.insert("stripe-should-retry", HeaderValue::from_static("false"));
+    }
+    if is_from_aws_sdk && is_held {
+        headers
+            .entry("x-amzn-errortype")
+            .or_insert(HeaderValue::from_static("ThrottlingException"));
     }
 }
 
@@ -125,7 +136,7 @@ fn come_back(reason: &'static str, detail: String, outcome: &Outcome) -> Respons
         .into_response();
     annotate(&mut response, outcome);
     response.headers_mut().insert(REASON, HeaderValue::from_static(reason));
-    if !(outcome.may_have_run && outcome.generated_key.is_some()) {
+    if !outcome.is_unrepeatable {
         response.headers_mut().remove(SHOULD_RETRY);
     }
     response

@@ -2,10 +2,15 @@
 
 mod answer;
 mod args;
+mod call;
 mod events;
+mod failure;
 mod flags;
+mod forwarder;
 mod handler;
 mod options;
+mod outcomes;
+mod patience;
 mod private;
 mod route;
 mod rules;
@@ -15,10 +20,13 @@ use std::process::ExitCode;
 
 use crate::daemon;
 pub use args::Args;
+pub use failure::Failure;
 pub use flags::LineFlags;
+pub use forwarder::{Answer, Forwarder};
 use handler::Worker;
-pub use private::{Private, spawn_private};
-use route::Route;
+pub use outcomes::{Count, Outcomes};
+pub use private::spawn_private;
+pub use route::Route;
 
 pub fn run(args: Args) -> ExitCode {
     daemon::run(&args.shared, |apis| args.apply(apis), async |api| Route::open(api), Worker::new)

@@ -1,16 +1,16 @@
 //! One upstream, and what all workers share about it.
 
-use std::sync::Once;
+use std::sync::{Arc, Once};
 
 use anyhow::Result;
 use http::StatusCode;
+use paceline::Line;
 use paceline::fleet::Fleet;
 use paceline::http::{Provider, Throttle};
-use paceline::{Line, LineBuilder};
 
-use super::options::RecentNeed;
+use super::patience::Patience;
 use super::rules::Rule;
-use super::{events, status};
+use super::{Outcomes, events, status};
 use crate::admin::status::UpstreamStatus;
 use crate::config::Api;
 use crate::config::proxy::{Proxied, RuleEntry};
@@ -23,36 +23,48 @@ pub struct Route {
     pub to: Destination,
     pub line: Line,
     pub provider: Provider,
-    pub rules: Vec<Rule>,
-    pub recent_need: RecentNeed,
+    pub outcomes: Outcomes,
+    pub(super) rules: Vec<Rule>,
+    pub(super) patience: Arc<Patience>,
     obstacle_told: Once,
+    signed_host_told: Once,
 }
 
 impl Route {
     pub fn open(api: Api<Proxied>) -> Result<Self> {
-        let provider = api.provider();
-        let Proxied { settings, rules, .. } = api.side;
-        let line = events::observe(settings.clone().into(), &api.name);
         let to = Destination::open(api.name, api.upstream, api.prefix)?;
-        let mut route = Self::new(to, provider, line)?;
-        for RuleEntry { name, selector, options, mut ceilings } in rules {
+        Self::new(to, api.side, Outcomes::default())
+    }
+
+    pub fn new(to: Destination, side: Proxied, outcomes: Outcomes) -> Result<Self> {
+        let provider = side.provider_for(&to.upstream);
+        let Proxied { settings, rules, .. } = side;
+        let rule = |RuleEntry { name, selector, options, mut ceilings }| {
             (ceilings.profile, ceilings.max_queue) = (settings.profile, settings.max_queue);
             let has_ceiling = ceilings.rate.is_some() || ceilings.max_concurrency.is_some();
             let throttle = has_ceiling.then(|| Throttle::new(&ceilings)).transpose()?;
-            route.rules.push(Rule { name, selector, options, throttle });
-        }
-        Ok(route)
+            Ok(Rule { name, selector, options, throttle })
+        };
+        Ok(Self {
+            rules: rules.into_iter().map(rule).collect::<Result<_>>()?,
+            line: events::observe(settings.into(), &to.name).build()?,
+            provider,
+            to,
+            outcomes,
+            patience: Arc::default(),
+            obstacle_told: Once::new(),
+            signed_host_told: Once::new(),
+        })
     }
 
-    pub fn new(to: Destination, provider: Provider, line: LineBuilder) -> Result<Self> {
-        Ok(Self {
-            to,
-            line: line.build()?,
-            provider,
-            rules: Vec::new(),
-            recent_need: RecentNeed::default(),
-            obstacle_told: Once::new(),
-        })
+    pub(super) fn warn_of_signed_host(&self) {
+        self.signed_host_told.call_once(|| {
+            tracing::warn!(
+                upstream = self.to.name,
+                "a request's signature covers its Host, which the proxy must change; sign it for \
+                 the upstream's host, or use `paceline run --host`"
+            );
+        });
     }
 
     /// Ends a call that could never connect, which the line would take for an outage and hold.

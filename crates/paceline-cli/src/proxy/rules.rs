@@ -20,8 +20,8 @@ pub fn apply<B>(
     rules: &[Rule],
     request: &mut Request<B>,
     mount: usize,
-    asked: Option<RequestOptions>,
-) -> Option<RequestOptions> {
+    asked: RequestOptions,
+) -> RequestOptions {
     if rules.is_empty() {
         return asked;
     }
@@ -37,16 +37,13 @@ pub fn apply<B>(
     if let Some(throttle) = &rule.throttle {
         request.extensions_mut().insert(throttle.clone());
     }
-    let asked = asked.unwrap_or_default();
-    Some(
-        asked
-            .priority(set.priority)
-            .repeatable(set.repeatable)
-            .generate_key(set.generate_key)
-            .attempt_timeout(set.attempt_timeout)
-            .deadline(set.deadline)
-            .max_wait(asked.max_wait.or(set.max_wait)),
-    )
+    asked
+        .priority(set.priority)
+        .repeatable(set.repeatable)
+        .generate_key(set.generate_key)
+        .attempt_timeout(set.attempt_timeout)
+        .deadline(set.deadline)
+        .max_wait(asked.max_wait.or(set.max_wait))
 }
 
 #[cfg(test)]
@@ -63,7 +60,8 @@ mod tests {
                 throttle: None,
             },
         );
-        apply(&rules, &mut Request::post(path).body(()).unwrap(), 0, None)?.repeatable
+        apply(&rules, &mut Request::post(path).body(()).unwrap(), 0, RequestOptions::default())
+            .repeatable
     }
 
     #[test]

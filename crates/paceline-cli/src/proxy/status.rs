@@ -1,9 +1,11 @@
 //! What an upstream's line is doing.
 
+use std::collections::BTreeMap;
+
 use paceline::Snapshot;
 use paceline::fleet::LineReport;
 
-use super::Route;
+use super::{Count, Route};
 use crate::admin::status::{ProxyStatus, Side, UpstreamStatus};
 
 pub fn of(route: &Route) -> UpstreamStatus {
@@ -11,7 +13,12 @@ pub fn of(route: &Route) -> UpstreamStatus {
     // Read once, so that the count and the reason agree.
     let rules: Vec<_> = rule_queues(route).collect();
     let queued = line.queued + rules.iter().map(|(_, queued)| queued).sum::<usize>();
+    let mut failures = BTreeMap::new();
+    for Count { failure, lost, repeated } in route.outcomes.failures() {
+        *failures.entry(failure.code()).or_default() += lost + repeated;
+    }
     let status = ProxyStatus {
+        failures,
         waiting_because: why_waiting(&line, &rules),
         resumes_in_seconds: line.resumes_in.map(|wait| wait.as_secs_f64()),
         calls: line.calls,

@@ -1,116 +1,128 @@
-//! `paceline run`: a program behind private proxies.
+//! `paceline run`: a program behind a private proxy.
 
+mod args;
+mod authority;
 mod child;
+mod choice;
 mod contact;
-mod env;
+mod door;
+mod environment;
+mod hosts;
 mod notices;
 mod report;
+mod trust;
+mod unpaced;
+mod variables;
 
-use std::ffi::OsString;
-use std::io::ErrorKind;
+use std::ffi::OsStr;
+use std::io::{self, ErrorKind};
 use std::process::{Command, ExitCode};
-use std::sync::mpsc;
+use std::sync::{Arc, mpsc};
 
-use anyhow::Context;
+use anyhow::{Context, Result};
 use paceline::fleet::Fleet;
-use paceline::http::Provider;
 
-use crate::config::{FleetChoice, JOIN_PATIENCE};
-use crate::proxy::{self, LineFlags, Private};
+use crate::admin;
+use crate::config::JOIN_PATIENCE;
+use crate::daemon::Served;
+use crate::serve::{self, Server};
 use crate::usage::say;
+pub use args::Args;
+use door::{Address, BaseUrl, Door};
+use environment::Folder;
+use hosts::{Hosts, Plan};
 
 /// What a shell returns when it cannot run a command, and cannot find one.
 const CANNOT_RUN: u8 = 126;
 const NOT_FOUND: u8 = 127;
 
-const GUIDE: &str = "\
-The program finds a private proxy in OPENAI_BASE_URL, ANTHROPIC_BASE_URL and GOOGLE_GEMINI_BASE_URL,
-which those SDKs read. If one is already set, its calls go on to that URL. Flags go before the command.
-
-Examples:
-  paceline run -- python job.py
-  paceline run --rate 500/min -- node job.js
-  OPENAI_BASE_URL=http://localhost:8000/v1 paceline run -- python job.py
-  paceline run --env API_URL=https://api.github.com -- ./sync.sh";
-
-#[derive(clap::Args)]
-#[command(allow_negative_numbers = true, after_help = GUIDE)]
-pub struct Args {
-    /// Also pace the API at URL; the program finds the proxy's URL in the variable NAME (repeatable)
-    #[arg(long, value_name = "NAME=URL")]
-    env: Vec<String>,
-    /// The preset for the APIs given with --env: openai, anthropic, gemini, github or stripe [default: chosen from each one's host]
-    #[arg(long, value_name = "NAME")]
-    provider: Option<Provider>,
-    /// The program and its arguments
-    #[arg(value_name = "COMMAND", required = true, trailing_var_arg = true)]
-    command: Vec<OsString>,
-    #[command(flatten)]
-    fleet: FleetChoice,
-    #[command(flatten)]
-    line: LineFlags,
-}
-
-/// A proxy, and the variable through which the program finds it.
-struct Api {
-    variable: String,
-    proxy: Private,
-}
-
-pub fn run(args: Args) -> anyhow::Result<ExitCode> {
-    let settings = args.line.settings("bulk")?;
+pub fn run(args: Args) -> Result<ExitCode> {
+    let (config, settings) = (args.config()?, args.line.settings("bulk")?);
     let (program, arguments) = args.command.split_first().context("name a command after --")?;
-    let mut command = Command::new(program);
-    command.args(arguments).envs(env::proxy_exemptions());
-    if args.provider.is_some() && args.env.is_empty() {
-        say("--provider applies only to the APIs given with --env NAME=URL, and there are none");
+    if args.provider.is_some() && args.env.is_empty() && args.host.is_empty() {
+        say("--provider applies only to the APIs given with --host or --env, and there are none");
     }
-    let mut apis = Vec::new();
-    for target in env::targets(&args.env, args.provider)? {
-        let proxy = proxy::spawn_private(&target.url, target.provider, settings.clone());
-        let proxy = proxy.with_context(|| target.variable.clone())?;
-        // Programs append to a base URL as it was written, with or without its slash.
-        let slash = if target.url.ends_with('/') { "/" } else { "" };
-        command.env(&target.variable, format!("{}{slash}", proxy.base_url()));
-        apis.push(Api { variable: target.variable, proxy });
-    }
-    let fleet = args.fleet.over(FleetChoice::default()).connect()?;
+    let variables = variables::read(&args.env, args.provider)?;
+    let admin = config.admin.map(|address| serve::bind(address, "--admin")).transpose()?;
+    // Before anything that records, or the first scrape would lack it.
+    let metrics = admin.as_ref().map(|_| admin::metrics::install()).transpose()?;
+    let fleet = config.fleet.connect()?;
+    let plan = Plan { named: args.host, provider: args.provider, settings, fleet: fleet.clone() };
+    let (hosts, routes) = Hosts::new(plan, config.apis, &variables)?;
+    let hosts = Arc::new(hosts);
     if let Some(fleet) = &fleet {
-        apis.iter().for_each(|api| api.proxy.join(fleet));
         fleet.wait_until_joined(JOIN_PATIENCE);
     }
 
-    let ended = std::thread::scope(|scope| {
+    let listener = serve::bind_any_port()?;
+    let address = Address::new(listener.local_addr()?)?;
+    let base_url = |(variable, route)| BaseUrl::new(variable, route, address.socket).map(Arc::new);
+    let base_urls: Vec<_> =
+        variables.into_iter().zip(routes).map(base_url).collect::<Result<_>>()?;
+    let new_door = || Door::new(address.clone(), hosts.clone(), &base_urls);
+    let server = Server::start(listener, config.workers.try_into()?, config.limits, new_door)?;
+    let _admin = match admin.zip(metrics) {
+        Some((listener, metrics)) => {
+            say(admin::announcement(listener.local_addr()?));
+            let hosts = hosts.clone();
+            let status = Box::new(move || hosts.routes().iter().map(|it| it.status()).collect());
+            let process = admin::Process::watch(status, server.stats(), fleet.clone())?;
+            Some(admin::serve(listener, config.allow_hosts, config.limits, metrics, process)?)
+        }
+        None => None,
+    };
+
+    let mut command = Command::new(program);
+    command.args(arguments).envs(base_urls.iter().map(|it| (&it.variable.name, it.value())));
+    let folder = Folder::install(&mut command, &address.proxy_url(), &hosts);
+    if let Err(error) = &folder
+        && (base_urls.is_empty() || !hosts.named().is_empty())
+    {
+        say(format_args!("no call can be paced by its host, only through --env: {error:#}"));
+    }
+    environment::exempt_loopback(&mut command, if folder.is_ok() { hosts.named() } else { &[] });
+    let ended = supervise(&mut command, &hosts, fleet.as_ref());
+    // Calls that the program left behind end here, and so are counted.
+    drop(server);
+    fleet.inspect(Fleet::leave);
+    Ok(ExitCode::from(match ended {
+        Ok(code) => {
+            if let Ok(folder) = folder {
+                folder.unpaced(|host, requests| hosts.unpaced.add(host, requests));
+            }
+            report::summarize(&hosts);
+            code
+        }
+        Err(error) => explain(program, &error),
+    }))
+}
+
+/// Runs the program to its end, and meanwhile tells what holds it up.
+fn supervise(command: &mut Command, hosts: &Hosts, fleet: Option<&Fleet>) -> io::Result<u8> {
+    std::thread::scope(|scope| {
         let (_running, ended) = mpsc::channel();
-        scope.spawn(|| notices::watch(&apis, ended));
+        scope.spawn(|| notices::watch(hosts, ended));
         let (_still_running, ended) = mpsc::channel();
-        if let Some(fleet) = &fleet {
+        if let Some(fleet) = fleet {
             scope.spawn(|| contact::watch(fleet, ended));
         }
-        child::supervise(&mut command)
-    });
-    fleet.inspect(Fleet::leave);
+        child::supervise(command)
+    })
+}
+
+/// Says why the program did not start, and returns the exit code for that.
+fn explain(program: &OsStr, error: &io::Error) -> u8 {
     let program = program.to_string_lossy();
     // What follows `=` in a misplaced `KEY=value` may be a secret.
     let program = program.split_inclusive('=').next().unwrap_or_default();
-    Ok(ExitCode::from(match ended {
-        Ok(code) => {
-            report::summarize(&apis);
-            code
-        }
-        Err(error) if error.kind() == ErrorKind::NotFound => {
-            let fix = match program.contains(' ') {
-                true => "give the program and its arguments as separate words, without quotes",
-                false => "check its spelling and PATH",
-            };
-            say(format_args!("cannot run `{program}`: command not found; {fix}"));
-            NOT_FOUND
-        }
-        Err(error) => {
-            say(format_args!(
-                "cannot run `{program}`: {error}; check that it is an executable file"
-            ));
-            CANNOT_RUN
-        }
-    }))
+    if error.kind() != ErrorKind::NotFound {
+        say(format_args!("cannot run `{program}`: {error}; check that it is an executable file"));
+        return CANNOT_RUN;
+    }
+    let fix = match program.contains(' ') {
+        true => "give the program and its arguments as separate words, without quotes",
+        false => "check its spelling and PATH",
+    };
+    say(format_args!("cannot run `{program}`: command not found; {fix}"));
+    NOT_FOUND
 }

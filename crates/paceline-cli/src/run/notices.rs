@@ -5,8 +5,8 @@ use std::fmt::Display;
 use std::sync::mpsc::{Receiver, RecvTimeoutError};
 use std::time::{Duration, Instant};
 
-use super::Api;
-use super::report::{how_to_connect, is_unused, rounded};
+use super::Hosts;
+use super::report::{HOW_TO_CONNECT, connect_trouble, rounded};
 use crate::usage::say;
 
 const POLL: Duration = Duration::from_millis(100);
@@ -19,24 +19,29 @@ const REMINDER: Duration = Duration::from_secs(30);
 const SUSPICIOUS_SILENCE: Duration = Duration::from_secs(30);
 
 /// Returns once the sender of `ended` is dropped.
-pub fn watch(apis: &[Api], ended: Receiver<Infallible>) {
+pub fn watch(hosts: &Hosts, ended: Receiver<Infallible>) {
     let start = Instant::now();
-    let mut narrators: Vec<Narrator> = apis.iter().map(|_| Narrator::default()).collect();
+    let mut narrators: Vec<Narrator> = Vec::new();
     let mut silence_checked = false;
     loop {
         let running = ended.recv_timeout(POLL) == Err(RecvTimeoutError::Timeout);
         let now = start.elapsed();
-        for (api, narrator) in apis.iter().zip(&mut narrators) {
-            let line = api.proxy.line().snapshot();
+        let routes = hosts.routes();
+        narrators.resize_with(routes.len(), Narrator::default);
+        for (route, narrator) in routes.iter().zip(&mut narrators) {
+            let line = route.line.snapshot();
             let waiting = line.queued + line.sleeping;
             // A wait that holds no call back is no news.
             let is_felt = waiting > 0 || line.breaker != paceline::BreakerState::Closed;
             let notice = match line.stall.filter(|_| is_felt) {
-                Some(stall) => narrator.stopped(now, stall.cause, stall.remaining, waiting),
+                Some(stall) => {
+                    let cause = connect_trouble(route).unwrap_or_else(|| stall.cause.to_string());
+                    narrator.stopped(now, cause, stall.remaining, waiting)
+                }
                 None => narrator.moving(now, !running),
             };
             if let Some(notice) = notice {
-                say(format_args!("{}: {notice}", api.proxy.upstream()));
+                say(format_args!("{}: {notice}", route.to.upstream));
             }
         }
         if !running {
@@ -44,8 +49,8 @@ pub fn watch(apis: &[Api], ended: Receiver<Infallible>) {
         }
         if !silence_checked && now >= SUSPICIOUS_SILENCE {
             silence_checked = true;
-            if is_unused(apis) {
-                say(format_args!("no request has come through yet; {}", how_to_connect(apis)));
+            if routes.iter().all(|route| route.outcomes.requests() == 0) {
+                say(format_args!("no request has come through yet; {HOW_TO_CONNECT}"));
             }
         }
     }

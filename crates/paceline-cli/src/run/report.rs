@@ -1,47 +1,92 @@
 //! The summary at the end of a run.
 
+use std::cmp::Reverse;
 use std::time::Duration;
 
-use super::Api;
+use paceline::http::ErrorKind;
+
+use super::Hosts;
+use crate::proxy::{Count, Failure, Route};
 use crate::usage::say;
 
-pub fn summarize(apis: &[Api]) {
-    if is_unused(apis) {
-        return say(format_args!("no request came through; {}", how_to_connect(apis)));
+/// Enough to find a job's API among them.
+const LISTED_HOSTS: usize = 5;
+
+pub const HOW_TO_CONNECT: &str =
+    "name the program's API with --host NAME, or give it a base URL with --env NAME=URL";
+
+pub fn summarize(hosts: &Hosts) {
+    let mut routes = hosts.routes();
+    routes.retain(|route| route.outcomes.requests() > 0);
+    routes.iter().for_each(|route| describe(route));
+    if routes.is_empty() {
+        say(format_args!("no request came through; {HOW_TO_CONNECT}"));
     }
-    for Api { proxy, .. } in apis {
-        let line = proxy.line().snapshot();
-        if line.calls == 0 {
-            continue;
+    let unpaced = hosts.unpaced.ranked();
+    if !unpaced.is_empty() {
+        let (listed, rest) = unpaced.split_at(LISTED_HOSTS.min(unpaced.len()));
+        let rest =
+            if rest.is_empty() { String::new() } else { format!(" and {} more", rest.len()) };
+        say(format_args!("not paced, the busiest first: {}{rest}", listed.join(", ")));
+    }
+    for choice in hosts.named() {
+        if !routes.iter().any(|route| choice.covers(&route.to.upstream)) {
+            say(format_args!(
+                "{choice} saw no request; check the name, and that the client obeys HTTPS_PROXY"
+            ));
         }
-        let rate = match line.rate {
-            Some(rate) if rate < 1.0 => format!("learned rate {:.1}/min", rate * 60.0),
-            Some(rate) => format!("learned rate {rate:.1}/s"),
-            None => "no learned rate".into(),
-        };
-        say(format_args!(
-            "{}: {} {}, {} {}, {} failed, {rate}, waited {} over all calls",
-            proxy.upstream(),
-            line.calls,
-            if line.calls == 1 { "call" } else { "calls" },
-            line.retries,
-            if line.retries == 1 { "retry" } else { "retries" },
-            line.gave_up,
-            rounded(line.waited),
-        ));
     }
 }
 
-pub fn is_unused(apis: &[Api]) -> bool {
-    apis.iter().all(|api| api.proxy.line().snapshot().calls == 0)
+fn describe(route: &Route) {
+    let (line, mut failures) = (route.line.snapshot(), route.outcomes.failures());
+    let lost: u64 = failures.iter().map(|count| count.lost).sum();
+    let repeated: u64 = failures.iter().map(|count| count.repeated).sum();
+    let rate = match line.rate {
+        Some(rate) if rate < 1.0 => format!("learned rate {:.1}/min", rate * 60.0),
+        Some(rate) => format!("learned rate {rate:.1}/s"),
+        None => "no learned rate".into(),
+    };
+    say(format_args!(
+        "{}: {}, {}, {lost} failed, {rate}, waited {} over all calls",
+        route.to.upstream,
+        counted(route.outcomes.requests() - repeated, "call", "calls"),
+        counted(line.retries, "retry", "retries"),
+        rounded(line.waited),
+    ));
+    failures.sort_by_key(|count| Reverse((count.lost, count.repeated)));
+    for Count { failure, lost, repeated } in failures {
+        let fate = match (lost, repeated) {
+            (_, 0) => format!("{lost} failed"),
+            (0, _) => format!("{repeated} sent again by the program"),
+            _ => format!("{lost} failed, and {repeated} sent again by the program"),
+        };
+        match connect_trouble(route).filter(|_| stems_from_connecting(failure)) {
+            Some(trouble) if matches!(failure, Failure::Unanswered(_)) => {
+                say(format_args!("  {fate}: {trouble}"));
+            }
+            Some(trouble) => say(format_args!("  {fate}: {failure}; {trouble}")),
+            None => say(format_args!("  {fate}: {failure}; {}", failure.remedy())),
+        }
+    }
 }
 
-pub fn how_to_connect(apis: &[Api]) -> String {
-    let variables: Vec<&str> = apis.iter().map(|api| api.variable.as_str()).collect();
-    format!(
-        "the program must take its base URL from {}, or from a variable named with --env NAME=URL",
-        variables.join(" or ")
+fn stems_from_connecting(failure: Failure) -> bool {
+    matches!(
+        failure,
+        Failure::Unanswered(ErrorKind::Connect) | Failure::Unsent(_) | Failure::LeftWaiting
     )
+}
+
+/// The cause and the remedy, if the latest attempt to connect failed.
+pub fn connect_trouble(route: &Route) -> Option<String> {
+    let cause = route.to.connector.findings().failure()?.cause;
+    let remedy = Failure::Unanswered(ErrorKind::Connect).remedy();
+    Some(format!("cannot connect: {}; {remedy}", cause.to_lowercase()))
+}
+
+fn counted(count: u64, one: &str, many: &str) -> String {
+    format!("{count} {}", if count == 1 { one } else { many })
 }
 
 /// Whole seconds, or milliseconds when under one.

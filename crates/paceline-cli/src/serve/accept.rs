@@ -8,15 +8,15 @@ use std::time::Duration;
 
 use http::StatusCode;
 use socket2::{Domain, SockRef, Socket, Type};
-use tokio::net::TcpListener;
+use tokio::net::{TcpListener, TcpStream};
 use tokio::runtime::Handle;
 use tokio::sync::Semaphore;
 use tokio::time::sleep;
 
-use super::connection::{LINGER, converse, refuse};
+use super::connection::{Accepted, LINGER, refuse};
 use super::limits::Limit;
 use super::socket::Seat;
-use super::{Handler, Problem, Shared};
+use super::{Entrance, Problem, Shared};
 
 /// A failing `accept` fails at once, and would spin.
 const PAUSE: Duration = Duration::from_millis(50);
@@ -26,7 +26,7 @@ const MAX_REFUSING: usize = 128;
 const RETRY_AFTER: Duration = Duration::from_secs(1);
 
 /// Deals connections to the workers in turn, since racing for them favours one worker.
-pub(super) async fn accept<H: Handler>(
+pub(super) async fn accept<H: Entrance>(
     listener: TcpListener,
     lanes: Vec<(Handle, Arc<H>)>,
     shared: Arc<Shared>,
@@ -40,14 +40,19 @@ pub(super) async fn accept<H: Handler>(
             Ok((stream, peer)) => {
                 if let Some(seat) = Seat::take(&shared) {
                     let Ok(stream) = stream.into_std() else { continue };
-                    runtime.spawn(converse(stream, peer, handler.clone(), seat));
+                    let entrance = handler.clone();
+                    runtime.spawn(async move {
+                        let _ = stream.set_nodelay(true);
+                        let Ok(stream) = TcpStream::from_std(stream) else { return };
+                        entrance.enter(Accepted { stream, peer, seat }).await;
+                    });
                     continue;
                 }
                 let detail = "too many connections are open; raise max_connections";
                 let problem = no_room(&shared, Limit::Connections, detail);
                 let turn = refusing.clone().acquire_owned().await;
                 tokio::spawn(async move {
-                    refuse(stream, problem, LINGER).await;
+                    refuse(stream, problem.into_response(), LINGER).await;
                     drop(turn);
                 });
             }
@@ -57,7 +62,7 @@ pub(super) async fn accept<H: Handler>(
                 let waiting = poll_fn(|cx| Poll::Ready(listener.poll_accept(cx))).await;
                 if let Poll::Ready(Ok((stream, _))) = waiting {
                     let problem = no_room(&shared, Limit::Descriptors, OUT_OF_DESCRIPTORS);
-                    refuse(stream, problem, PAUSE).await;
+                    refuse(stream, problem.into_response(), PAUSE).await;
                 }
                 spare = reserve();
             }

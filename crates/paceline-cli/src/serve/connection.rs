@@ -5,22 +5,25 @@ use std::future::{poll_fn, ready};
 use std::io;
 use std::net::SocketAddr;
 use std::pin::{Pin, pin};
-use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::task::Poll;
 use std::time::Duration;
 
-use http::{Request, StatusCode, Version};
+use bytes::Bytes;
+use http::{Request, Response, StatusCode, Version};
+use http_body_util::Full;
 use hyper::body::Incoming;
 use hyper::server::conn::http1;
 use hyper::service::service_fn;
 use hyper_util::rt::TokioIo;
 use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt};
+use tokio::net::TcpStream;
 use tokio::time::{sleep, timeout};
+use tokio_rustls::server::TlsStream;
 
 use super::limits::Limit;
 use super::socket::{Seat, Socket};
-use super::watch::{Awaited, CURRENT, Watch, Watched};
+use super::watch::{Awaited, CURRENT, Watched};
 use super::{Handler, Problem};
 use crate::forward::Wire;
 
@@ -33,17 +36,52 @@ const SHORTEST_TICK: Duration = Duration::from_millis(10);
 /// Closing with bytes unread sends a reset, which can destroy an answer before it is read.
 pub(super) const LINGER: Duration = Duration::from_secs(1);
 
-pub(super) async fn converse<H: Handler>(
-    stream: std::net::TcpStream,
-    peer: SocketAddr,
-    handler: Arc<H>,
-    seat: Seat,
-) -> io::Result<()> {
-    stream.set_nodelay(true)?;
-    let (shared, watch) = (seat.0.clone(), Arc::<Watch>::default());
-    let socket = Socket::new(tokio::net::TcpStream::from_std(stream)?, watch.clone(), seat);
+/// A new connection, of which nothing has been read.
+pub struct Accepted {
+    pub stream: TcpStream,
+    pub(super) peer: SocketAddr,
+    pub(super) seat: Seat,
+}
+
+impl Accepted {
+    pub fn read_timeout(&self) -> Duration {
+        self.seat.0.limits.read_timeout
+    }
+
+    /// Answers with nothing further read, and closes.
+    pub async fn refuse(self, response: Response<Full<Bytes>>) {
+        refuse(self.stream, response, LINGER).await;
+    }
+
+    /// Puts it under the listener's limits on time, for [`converse`].
+    pub fn into_socket(self) -> Socket {
+        Socket::new(self.stream, self.peer, self.seat)
+    }
+}
+
+/// What HTTP is spoken over: a client's socket, or TLS on one.
+pub trait Transport: AsyncRead + AsyncWrite + Send + Unpin + 'static {
+    fn socket(&self) -> &Socket;
+}
+
+impl Transport for Socket {
+    fn socket(&self) -> &Socket {
+        self
+    }
+}
+
+impl Transport for Box<TlsStream<Socket>> {
+    fn socket(&self) -> &Socket {
+        self.get_ref().0
+    }
+}
+
+/// Serves a connection's requests, and returns how many there were.
+pub async fn converse(transport: impl Transport, handler: &impl Handler) -> u32 {
+    let socket = transport.socket();
+    let (shared, watch, peer) = (socket.seat.0.clone(), socket.watch.clone(), socket.peer);
     let service = service_fn(|request: Request<Incoming>| {
-        let (handler, watch) = (&*handler, &watch);
+        let watch = &watch;
         watch.note_request();
         watch.ends_by_closing.store(request.version() == Version::HTTP_10, Relaxed);
         async move {
@@ -53,7 +91,7 @@ pub(super) async fn converse<H: Handler>(
     });
     let mut connection = http1::Builder::new()
         .max_header_size(shared.limits.max_header_size)
-        .serve_connection(Wire(TokioIo::new(socket)), service)
+        .serve_connection(Wire(TokioIo::new(transport)), service)
         .with_upgrades();
 
     let tick = (shared.limits.read_timeout / TICKS_PER_TIMEOUT).max(SHORTEST_TICK);
@@ -95,16 +133,16 @@ pub(super) async fn converse<H: Handler>(
 
     // After an upgrade the socket has a new owner.
     let Some(mut socket) = connection.into_parts().map(|parts| parts.io.0.into_inner()) else {
-        return Ok(());
+        return watch.requests();
     };
     match result {
-        None if socket.is_blocked() => {}
+        None if socket.socket().is_blocked() => {}
         None => {
             shared.stats.count(Limit::SlowSender);
             let detail = "the request took too long to arrive";
             let reason = Limit::SlowSender.as_str();
             let problem = Problem::new(StatusCode::REQUEST_TIMEOUT, reason, detail);
-            Box::pin(refuse(socket, problem, LINGER)).await;
+            Box::pin(refuse(socket, problem.into_response(), LINGER)).await;
         }
         // hyper has answered 431.
         Some(Err(error)) if error.is_parse_too_large() => {
@@ -115,18 +153,17 @@ pub(super) async fn converse<H: Handler>(
         Some(Ok(())) => drop(Box::pin(timeout(LINGER, linger(&mut socket))).await),
         Some(Err(_)) => {}
     }
-    Ok(())
+    watch.requests()
 }
 
 /// Answers without waiting for a request, and closes.
 pub(super) async fn refuse(
     mut stream: impl AsyncRead + AsyncWrite + Unpin,
-    problem: Problem,
+    response: Response<Full<Bytes>>,
     patience: Duration,
 ) {
     // hyper writes a response only to a request.
     const STAND_IN: &[u8] = b"GET / HTTP/1.1\r\n\r\n";
-    let response = problem.into_response();
     let answer = async {
         let service = service_fn(|_| ready(Ok::<_, Infallible>(response.clone())));
         let io = TokioIo::new(tokio::io::join(STAND_IN, &mut stream));

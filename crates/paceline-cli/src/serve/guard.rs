@@ -2,6 +2,7 @@
 
 use std::net::{IpAddr, SocketAddr};
 
+use anyhow::Context;
 use http::header::{HOST, HeaderName, ORIGIN};
 use http::uri::Authority;
 use http::{HeaderMap, StatusCode, Uri};
@@ -65,4 +66,11 @@ impl Guard {
     fn knows(&self, host: &str) -> bool {
         is_loopback(host) || self.allowed.iter().any(|name| name.eq_ignore_ascii_case(host))
     }
+}
+
+/// A secret that keeps the machine's other users from a private listener.
+pub fn new_token() -> anyhow::Result<String> {
+    let mut token = [0; 16];
+    getrandom::fill(&mut token).context("cannot make a random token")?;
+    Ok(format!("{:032x}", u128::from_ne_bytes(token)))
 }

@@ -23,7 +23,8 @@ use tokio::runtime;
 use tokio::sync::{Notify, oneshot};
 
 pub use accept::lack_of_descriptors;
-pub use guard::Guard;
+pub use connection::{Accepted, converse};
+pub use guard::{Guard, new_token};
 pub use limits::{Limit, Limits, Stats};
 pub use listen::{bind, bind_any_port, parse_address};
 pub use paceline::server::{Problem, REASON, SHOULD_RETRY};
@@ -33,7 +34,7 @@ pub use watch::{Forwarding, Watch};
 pub type BoxError = Box<dyn std::error::Error + Send + Sync>;
 
 /// Answers requests. Each worker has its own.
-pub trait Handler: Send + Sync + 'static {
+pub trait Handler: Send + Sync {
     type Body: Body<Data = Bytes, Error: Into<BoxError>> + Send + 'static;
 
     /// The future is dropped if the client leaves.
@@ -42,6 +43,17 @@ pub trait Handler: Send + Sync + 'static {
         request: Request<Incoming>,
         peer: SocketAddr,
     ) -> impl Future<Output = Response<Self::Body>> + Send;
+}
+
+/// Takes new connections. A [`Handler`] serves HTTP on them from the first byte.
+pub trait Entrance: Send + Sync + 'static {
+    fn enter(&self, client: Accepted) -> impl Future<Output = ()> + Send;
+}
+
+impl<H: Handler + 'static> Entrance for H {
+    async fn enter(&self, client: Accepted) {
+        converse(client.into_socket(), self).await;
+    }
 }
 
 /// What a listener's connections have in common.
@@ -67,7 +79,7 @@ impl Server {
     }
 
     /// Starts one thread, runtime and handler for each worker.
-    pub fn start<H: Handler>(
+    pub fn start<H: Entrance>(
         listener: TcpListener,
         count: NonZeroUsize,
         limits: Limits,

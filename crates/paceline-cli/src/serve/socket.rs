@@ -1,6 +1,7 @@
 //! A client's socket. It counts as open, and is cut if left unread, even after an upgrade.
 
 use std::io;
+use std::net::SocketAddr;
 use std::pin::Pin;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
@@ -36,11 +37,12 @@ impl Drop for Seat {
     }
 }
 
-pub(super) struct Socket {
+pub struct Socket {
     // Before the stream, so that a client that sees the close finds the seat free.
-    seat: Seat,
+    pub(super) seat: Seat,
     stream: TcpStream,
-    watch: Arc<Watch>,
+    pub(super) peer: SocketAddr,
+    pub(super) watch: Arc<Watch>,
     blocked_since: Option<Instant>,
     /// Made at the first blocked write, and moved only when it fires.
     stall: Option<Pin<Box<Sleep>>>,
@@ -48,8 +50,9 @@ pub(super) struct Socket {
 }
 
 impl Socket {
-    pub(super) fn new(stream: TcpStream, watch: Arc<Watch>, seat: Seat) -> Self {
-        Self { seat, stream, watch, blocked_since: None, stall: None, is_shut_down: false }
+    pub(super) fn new(stream: TcpStream, peer: SocketAddr, seat: Seat) -> Self {
+        let watch = Arc::default();
+        Self { seat, stream, peer, watch, blocked_since: None, stall: None, is_shut_down: false }
     }
 
     pub(super) fn is_blocked(&self) -> bool {

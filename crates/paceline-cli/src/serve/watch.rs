@@ -19,6 +19,7 @@ pub struct Watch {
     has_next_head: AtomicBool,
     awaits_body: AtomicBool,
     is_between_attempts: AtomicBool,
+    is_unanswered: AtomicBool,
     /// The client speaks HTTP/1.0, and takes a close for the end of a response.
     pub(super) ends_by_closing: AtomicBool,
 }
@@ -48,6 +49,15 @@ impl Watch {
         self.is_between_attempts.load(Relaxed)
     }
 
+    /// Whether the latest attempt to forward the request has had no result.
+    pub fn is_unanswered(&self) -> bool {
+        self.is_unanswered.load(Relaxed)
+    }
+
+    pub(super) fn requests(&self) -> u32 {
+        self.requests.load(Relaxed)
+    }
+
     pub(super) fn note_read(&self) {
         advance(&self.reads);
         self.has_next_head.store(!self.is_busy.load(Relaxed), Relaxed);
@@ -58,6 +68,7 @@ impl Watch {
         self.is_busy.store(true, Relaxed);
         self.has_next_head.store(false, Relaxed);
         self.is_between_attempts.store(false, Relaxed);
+        self.is_unanswered.store(false, Relaxed);
         self.await_body(false);
     }
 
@@ -79,8 +90,16 @@ pub struct Forwarding(());
 
 impl Forwarding {
     pub fn begin() -> Self {
-        let _ = CURRENT.try_with(|watch| watch.is_between_attempts.store(false, Relaxed));
+        let _ = CURRENT.try_with(|watch| {
+            watch.is_between_attempts.store(false, Relaxed);
+            watch.is_unanswered.store(true, Relaxed);
+        });
         Self(())
+    }
+
+    /// Ends it with a response or an error.
+    pub fn finish(self) {
+        let _ = CURRENT.try_with(|watch| watch.is_unanswered.store(false, Relaxed));
     }
 }
 

@@ -6,6 +6,8 @@ mod config;
 mod faults;
 mod flags;
 mod forwarding;
+#[cfg(unix)]
+mod hosts;
 mod limits;
 mod operated;
 mod priority;

@@ -52,10 +52,49 @@ async fn a_post_that_may_have_run_is_sent_once_and_reported_as_unknown() {
         let response = proxy.send(Request::post("/hunter2?key=hunter2"), "hunter2").await;
         assert_eq!(problem(&response, status)["may_have_run"], true);
         assert_eq!(header(&response, "paceline-outcome"), Some("unknown"));
-        assert_eq!(header(&response, "x-should-retry"), Some("false"));
+        assert_eq!(header(&response, "x-should-retry"), None, "its client may know it to be safe");
         assert!(!format!("{response:?}").contains("hunter2"));
         assert_eq!(api.seen().len(), 1);
     }
+}
+
+#[tokio::test]
+async fn the_clients_own_retries_are_stopped_only_where_they_could_act_on_the_world() {
+    for (provider, path, body, step, expected) in [
+        ("openai", "/v1/files", "", UNAVAILABLE, None),
+        ("openai", "/v1/files", "", Step::Reply(409, &[], ""), None),
+        ("openai", "/v1/batches", "{}", UNAVAILABLE, Some("false")),
+        ("openai", "/v1/responses", r#"{"conversation":"c"}"#, Step::Break, Some("false")),
+        ("stripe", "/oauth/token", "code=1", UNAVAILABLE, Some("false")),
+    ] {
+        let api = Api::start(&[step, OK]).await;
+        let proxy = Proxy::start(&api.url(), &["--provider", provider]).await;
+        let response = proxy.send(Request::post(path), body).await;
+        assert_eq!(
+            (header(&response, "x-should-retry"), api.seen().len()),
+            (expected, 1),
+            "{path}"
+        );
+        let for_stripe = header(&response, "stripe-should-retry");
+        assert_eq!(for_stripe, expected.filter(|_| provider == "stripe"));
+    }
+}
+
+#[tokio::test]
+async fn a_signed_request_is_not_held_past_its_signature() {
+    let api = Api::start(&[Step::Reply(429, &[("retry-after", "400")], "")]).await;
+    let proxy = Proxy::start(&api.url(), &["--max-wait", "1h"]).await;
+    let signed = || {
+        let now = jiff::Timestamp::now().strftime("%Y%m%dT%H%M%SZ").to_string();
+        let signature = "AWS4-HMAC-SHA256 Credential=k/d, SignedHeaders=host, Signature=s";
+        Request::get("/").header("authorization", signature).header("x-amz-date", now)
+    };
+    proxy.send(signed(), "").await;
+    let held = proxy.send(signed(), "").await;
+    assert_eq!(problem(&held, 429)["reason"], "max_elapsed");
+    assert_eq!(header(&held, "x-amzn-errortype"), Some("ThrottlingException"));
+    assert_eq!((header(&held, "x-should-retry"), api.seen().len()), (None, 1));
+    assert!(proxy.next_log_line().await.contains("signature covers its Host"));
 }
 
 #[tokio::test]
@@ -72,7 +111,7 @@ async fn a_keyed_post_is_repeated_with_the_callers_key() {
 }
 
 #[tokio::test]
-async fn stateless_inference_is_repeated_but_a_stored_response_is_not() {
+async fn stateless_inference_is_repeated_but_a_background_job_is_not() {
     for (path, body, status) in [
         ("/chat/completions", r#"{"model":"m"}"#, 200),
         ("/responses", r#"{"background":true}"#, 502),

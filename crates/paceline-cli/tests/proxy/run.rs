@@ -2,6 +2,7 @@
 
 use std::net::SocketAddr;
 use std::process::Stdio;
+use std::time::Duration;
 
 use http::{Request, Response, Uri};
 use rustix::process::{Pid, Signal, kill_process};
@@ -10,7 +11,7 @@ use tokio::process::{Child, Command};
 
 use crate::support::*;
 
-fn shell(flags: &[&str], script: &str) -> Command {
+pub fn shell(flags: &[&str], script: &str) -> Command {
     let mut command = paceline();
     command.arg("run").args(flags).args(["--", "sh", "-c", script]);
     command
@@ -82,11 +83,65 @@ async fn env_adds_an_api_and_keeps_its_trailing_slash() {
 }
 
 #[tokio::test]
-async fn an_empty_value_counts_as_unset_and_each_run_has_its_own_token() {
+async fn a_base_url_that_was_unset_or_empty_stays_so() {
+    let script =
+        r#"echo "[$OPENAI_BASE_URL] ${ANTHROPIC_BASE_URL-no} ${GOOGLE_GEMINI_BASE_URL-no}""#;
+    assert_eq!(finish(shell(&[], script).env("OPENAI_BASE_URL", "")).await.1, "[] no no\n");
+}
+
+#[tokio::test]
+async fn each_run_has_its_own_token() {
     let mut command = shell(&[], "echo $OPENAI_BASE_URL");
-    command.env("OPENAI_BASE_URL", "").env("SSL_CERT_FILE", "missing.pem");
+    command.env("OPENAI_BASE_URL", UNUSED).env("SSL_CERT_FILE", "missing.pem");
     let (first, second) = (Job::start(&mut command).await, Job::start(&mut command).await);
     assert!(first.mount.len() > 32 && first.mount != second.mount);
+}
+
+#[tokio::test]
+async fn redirects_and_pages_of_the_same_origin_stay_on_the_line() {
+    let links = "</v2/items?page=2>; rel=\"next\", <https://other.test/x>; title=\"</quoted>\"";
+    let headers = Vec::leak(vec![("location", "/elsewhere?a=%20"), ("link", links)]);
+    let api = Api::start(&[Step::Reply(302, headers, ""), OK]).await;
+    let flags = ["--env", &format!("API={}/v2", api.url())];
+    let job = Job::start(&mut shell(&flags, "echo $API; cat")).await;
+    let response = job.get("/items").await;
+    let base = format!("http://{}{}", job.address, job.mount);
+    assert_eq!(header(&response, "link").unwrap(), links.replace("/v2", &base));
+    let location: Uri = header(&response, "location").unwrap().parse().unwrap();
+    let target = location.path_and_query().unwrap().as_str();
+    assert_eq!(send(job.address, Request::get(target), "").await.body(), "ok");
+    assert_eq!(api.targets(), ["/v2/items", "/elsewhere?a=%20"]);
+    assert!(job.end().await.1.contains("2 calls, 0 retries, 0 failed"));
+}
+
+#[tokio::test]
+async fn the_summary_counts_callers_that_left_unless_they_came_back() {
+    let api = Api::start(&[Step::Hang, Step::Hang, OK]).await;
+    let mut command = shell(&[], "echo $OPENAI_BASE_URL; cat");
+    let job = Job::start(command.env("OPENAI_BASE_URL", api.url())).await;
+    for (sent, path) in [(1, "/lost"), (2, "/again")] {
+        let arrived = async {
+            while api.seen().len() < sent {
+                tokio::time::sleep(Duration::from_millis(5)).await;
+            }
+        };
+        tokio::select! { _ = job.get(path) => unreachable!(), () = soon(arrived) => {} }
+    }
+    assert_eq!(job.get("/again").await.body(), "ok");
+    let (_, stderr) = job.end().await;
+    assert!(stderr.contains("2 calls, 0 retries, 1 failed"), "{stderr}");
+    let cause = "1 failed, and 1 sent again by the program: the caller left after it was sent";
+    assert!(stderr.contains(cause), "{stderr}");
+}
+
+#[tokio::test]
+async fn a_closed_port_is_named_with_its_remedy() {
+    let mut command = shell(&["--max-wait", "3s"], "echo $OPENAI_BASE_URL; cat");
+    let job = Job::start(command.env("OPENAI_BASE_URL", UNUSED)).await;
+    problem(&job.get("/").await, 502);
+    let (_, stderr) = job.end().await;
+    assert!(stderr.contains("1 failed: cannot connect: connection refused"), "{stderr}");
+    assert!(stderr.contains("check the URL") && !stderr.contains("is failing"), "{stderr}");
 }
 
 #[tokio::test]
@@ -173,10 +228,6 @@ async fn ctrl_c_at_a_terminal_reaches_the_child_once() {
     let (mut terminal, device) = pty_process::open().unwrap();
     let mut child = pty_process::Command::new(env!("CARGO_BIN_EXE_paceline"))
         .args(["run", "--", "sh", "-c", script])
-        .envs(
-            ["OPENAI_BASE_URL", "ANTHROPIC_BASE_URL", "GOOGLE_GEMINI_BASE_URL"]
-                .map(|v| (v, UNUSED)),
-        )
         .kill_on_drop(true)
         .spawn(device)
         .unwrap();
@@ -196,8 +247,5 @@ async fn a_job_under_nohup_still_ignores_hangups() {
     let script = r#"trap '' HUP; exec "$0" run -- sh -c 'kill -HUP $$; echo alive'"#;
     let mut command = Command::new("sh");
     command.args(["-c", script, env!("CARGO_BIN_EXE_paceline")]);
-    command.envs(
-        ["OPENAI_BASE_URL", "ANTHROPIC_BASE_URL", "GOOGLE_GEMINI_BASE_URL"].map(|v| (v, UNUSED)),
-    );
     assert_eq!(finish(&mut command).await.1, "alive\n");
 }

@@ -19,6 +19,7 @@ use tokio::sync::Notify;
 use tokio_rustls::TlsAcceptor;
 
 /// An upstream that is never called.
+#[allow(dead_code, reason = "not every test binary has one")]
 pub const UNUSED: &str = "http://127.0.0.1:9";
 
 /// Fails a test that would otherwise hang. Generous, for loaded machines.
@@ -125,12 +126,10 @@ impl Api {
     }
 }
 
-/// The binary, with an environment that leads nowhere but loopback.
+/// The binary, with none of the developer's proxies, keys or base URLs.
 pub fn paceline() -> Command {
     let mut command = Command::new(env!("CARGO_BIN_EXE_paceline"));
     command.env_clear().envs(std::env::var_os("PATH").map(|path| ("PATH", path)));
-    command.env("OPENAI_BASE_URL", UNUSED).env("ANTHROPIC_BASE_URL", UNUSED);
-    command.env("GOOGLE_GEMINI_BASE_URL", UNUSED);
     command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped()).kill_on_drop(true);
     command
 }
@@ -171,6 +170,11 @@ impl Proxy {
 
     pub async fn exit_code(&mut self) -> Option<i32> {
         soon(self.child.wait()).await.unwrap().code()
+    }
+
+    #[allow(dead_code, reason = "only the proxy's tests read it")]
+    pub async fn next_log_line(mut self) -> String {
+        read_until(self.child.stderr.as_mut().unwrap(), "\n").await
     }
 
     pub async fn get(&self, target: &str) -> Response<String> {

@@ -79,7 +79,7 @@ async fn a_refused_stream_is_retried_and_other_resets_are_not() {
 }
 
 /// Tunnels one connection to `target`, whatever is asked for, and yields the request.
-async fn tunnel_to(target: SocketAddr) -> (SocketAddr, JoinHandle<String>) {
+pub async fn tunnel_to(target: SocketAddr) -> (SocketAddr, JoinHandle<String>) {
     let (listener, address) = listen().await;
     let asked = tokio::spawn(async move {
         let (mut client, _) = listener.accept().await.unwrap();

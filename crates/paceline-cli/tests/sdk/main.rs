@@ -179,12 +179,12 @@ async fn an_anthropic_overload_is_retried_beyond_the_sdks_three_attempts() {
 
 #[tokio::test]
 #[ignore = "needs the Python SDKs"]
-async fn a_stored_response_that_got_a_500_is_repeated_by_no_one() {
-    for kind in ["openai.stored", "openai.stored_by_default"] {
+async fn a_response_that_got_a_500_is_repeated_unless_it_adds_to_a_conversation() {
+    for (kind, sends) in [("openai.stored", 1), ("openai.stored_by_default", 5)] {
         let (endings, seen) = run_job(kind, 1, 1, |_| openai_error(500, "server_error")).await;
 
         assert_eq!(endings, json!({ "InternalServerError: server_error": 1 }), "{kind}");
-        assert_eq!(seen.len(), 1, "{kind}");
+        assert_eq!(seen.len(), sends, "{kind}");
         assert_eq!(seen[0].path, "/v1/responses");
     }
 }

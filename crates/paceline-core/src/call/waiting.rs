@@ -35,6 +35,16 @@ impl Progress {
                     state.end_sleep(rank, until);
                     (rank, needs_funds)
                 }
+                Phase::Queued(place) => {
+                    let charged_from = self.charged_from(&line.settings, state);
+                    if let Some(Ok(ticket)) = state.queue.leave(place, &mut state.lanes, state.now)
+                    {
+                        state.abandon(self.options.key, &ticket);
+                        state.handed_back += 1;
+                    }
+                    self.end_wait(state, charged_from);
+                    (self.rank(state), false)
+                }
                 _ => panic!("the call is not due a turn"),
             };
             let (give_up_at, reason) = self.limit(&line.settings, now);

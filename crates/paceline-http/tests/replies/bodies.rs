@@ -65,7 +65,8 @@ fn a_success_is_peeked_only_where_errors_hide() {
         (Provider::OpenAi, "/v1/files/f/content", 200, &[json], Peek::Nothing),
         (Provider::Anthropic, "/v1/messages", 200, &[json], Peek::Nothing),
         (Provider::Anthropic, "/v1/messages", 200, &[stream], Peek::FirstEvent),
-        (Provider::Gemini, "/a", 200, &[stream, "content-encoding: gzip"], Peek::Nothing),
+        (Provider::Gemini, "/a", 200, &[stream, "content-encoding: gzip"], Peek::FirstEvent),
+        (Provider::Gemini, "/a", 200, &[stream, "content-encoding: zstd"], Peek::Nothing),
     ] {
         let status = StatusCode::from_u16(status).unwrap();
         assert_eq!(provider.peek(path, status, &headers(lines)), peek, "{provider} {path}");
@@ -75,9 +76,9 @@ fn a_success_is_peeked_only_where_errors_hide() {
 #[test]
 fn an_event_ends_at_a_blank_line_in_any_line_ending() {
     for whole in ["data: 1\n\n", "event: a\r\ndata: 1\r\n\r\n", "\u{feff}data:1\r\r"] {
-        assert!(has_first_event(whole.as_bytes()), "{whole:?}");
+        assert!(has_first_event(&headers(&[]), whole.as_bytes()), "{whole:?}");
     }
     for partial in ["", "data: 1\n", "data: 1\r\n", ": comment\n\n"] {
-        assert!(!has_first_event(partial.as_bytes()), "{partial:?}");
+        assert!(!has_first_event(&headers(&[]), partial.as_bytes()), "{partial:?}");
     }
 }

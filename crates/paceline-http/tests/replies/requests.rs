@@ -1,51 +1,92 @@
+use std::time::{Duration, UNIX_EPOCH};
+
 use http::{Method, Uri};
 use paceline_http::Provider::{self, *};
-use paceline_http::credential_key;
+use paceline_http::{Repetition, Signature, credential_key, model_domains};
 use serde_json::json;
 
 use crate::headers;
 
-fn post(provider: Provider, path: &str, body: &str) -> bool {
+const CHAT: &str = "/v1/chat/completions";
+const RESPONSES: &str = "/v1/responses";
+const MESSAGES: &str = "/v1/messages";
+
+fn post(provider: Provider, path: &str, body: &str) -> Repetition {
     let uri: Uri = path.parse().unwrap();
-    provider.is_repeatable(&Method::POST, uri.path(), &headers(&[]), Some(body.as_bytes()))
+    provider.repetition(&Method::POST, uri.path(), &headers(&[]), Some(body.as_bytes()))
+}
+
+fn input(item: &str) -> String {
+    format!(r#"{{"input":[{{"role":"user","content":"hi"}},{item}]}}"#)
+}
+
+fn block(block: &str) -> String {
+    format!(r#"{{"messages":[{{"role":"system","content":[{block}]}}]}}"#)
+}
+
+fn addition(tool: &str) -> String {
+    block(&format!(
+        r#"{{"tool":{{"definition":{tool},"type":"tool_definition"}},"type":"tool_addition"}}"#
+    ))
 }
 
 #[test]
-fn stateless_inference_is_repeatable() {
+fn inference_that_costs_only_tokens_and_a_spare_result_is_safe() {
     for (provider, path, body) in [
         (OpenAi, "/openai/deployments/d/chat/completions?api-version=1", "{}"),
-        (OpenAi, "/v1/chat/completions", r#"{"store":false,"tools":[{"type":"function"}]}"#),
-        (OpenAi, "/v1/embeddings", r#"{"input":"\"store\":true"}"#),
-        (OpenAi, "/v1/responses", r#"{"store":false,"conversation":null}"#),
-        (Anthropic, "/v1/messages", r#"{"tools":[{"name":"f"},{"type":"bash_20250124"}]}"#),
-        (Anthropic, "/v1/messages/count_tokens", "{}"),
+        (OpenAi, CHAT, r#"{"store":true,"tools":[{"type":"function"}]}"#),
+        (OpenAi, "/v1/embeddings", r#"{"input":"\"background\":true"}"#),
+        (OpenAi, "/v1/completions", r#"{"prompt":["a"],"plugins":[]}"#),
+        (OpenAi, RESPONSES, r#"{"previous_response_id":"r","conversation":null}"#),
+        (OpenAi, RESPONSES, r#"{"text":{"format":{"type":"json_schema","schema":{"tools":1}}}}"#),
+        (OpenAi, RESPONSES, &input(r#"{"type":"additional_tools","tools":[{"type":"function"}]}"#)),
+        (Anthropic, MESSAGES, r#"{"tools":[{"name":"f"},{"type":"bash_20250124"}]}"#),
+        (Anthropic, MESSAGES, &block(r#"{"type":"tool_use","input":{"type":"x","tools":["y"]}}"#)),
+        (Anthropic, MESSAGES, &addition(r#"{"input_schema":{"type":"object"},"name":"f"}"#)),
+        (Anthropic, "/v1/messages/count_tokens", r#"{"container":"c"}"#),
         (Gemini, "/v1beta/models/m:generateContent", r#"{"tools":[{"functionDeclarations":[]}]}"#),
+        (Bedrock, "/model/m/converse", r#"{"toolConfig":{"tools":[{"toolSpec":{}}]}}"#),
     ] {
-        assert!(post(provider, path, body), "{path} {body}");
+        assert_eq!(post(provider, path, body), Repetition::Safe, "{path} {body}");
     }
 }
 
 #[test]
-fn calls_that_keep_state_or_use_remote_tools_are_not_repeatable() {
+fn server_tools_conversations_jobs_and_unknown_blocks_are_harmful() {
+    let namespace = r#"{"tools":[{"tools":[{"type":"mcp"}],"type":"namespace"}]}"#;
     for (provider, path, body) in [
-        (Generic, "/v1/chat/completions", "{}"),
-        (OpenAi, "/v1/chat/completions", r#"{"st\u006fre":true}"#),
-        (OpenAi, "/v1/chat/completions", r#"{"model":"#),
-        (OpenAi, "/v1/responses", "{}"),
-        (OpenAi, "/v1/responses", r#"{"store":false,"background":true}"#),
-        (OpenAi, "/v1/responses", r#"{"store":false,"conversation":"c"}"#),
-        (OpenAi, "/v1/responses", r#"{"store":false,"prompt":{"id":"p"}}"#),
-        (OpenAi, "/v1/responses", r#"{"store":false,"tools":[{"type":"mcp"}]}"#),
+        (OpenAi, CHAT, r#"{"b\u0061ckground":true}"#),
+        (OpenAi, RESPONSES, r#"{"background":true}"#),
+        (OpenAi, RESPONSES, r#"{"conversation":"c"}"#),
+        (OpenAi, RESPONSES, r#"{"prompt":{"id":"p"}}"#),
+        (OpenAi, RESPONSES, r#"{"tools":[{"type":"mcp"}]}"#),
+        (OpenAi, RESPONSES, namespace),
+        (OpenAi, RESPONSES, &input(r#"{"tools":[{"type":"mcp"}],"type":"additional_tools"}"#)),
+        (OpenAi, RESPONSES, &input(r#"{"type":"mcp_approval_response"}"#)),
+        (OpenAi, RESPONSES, &input(r#"{"content":[{"type":"yet_to_come"}]}"#)),
         (OpenAi, "/v1/threads/t/messages", "{}"),
         (OpenAi, "/v1/batches", "{}"),
-        (Anthropic, "/v1/messages", r#"{"mcp_servers":[{}]}"#),
-        (Anthropic, "/v1/messages", r#"{"container":"c"}"#),
-        (Anthropic, "/v1/messages", r#"{"tools":[{"type":"code_execution_20250825","name":"x"}]}"#),
+        (Anthropic, MESSAGES, r#"{"mcp_servers":[{}]}"#),
+        (Anthropic, MESSAGES, r#"{"container":"c"}"#),
+        (Anthropic, MESSAGES, r#"{"thread":{"type":"create"}}"#),
+        (Anthropic, MESSAGES, r#"{"tools":[{"type":"code_execution_20250825","name":"x"}]}"#),
+        (Anthropic, MESSAGES, &addition(r#"{"name":"x","type":"web_fetch_20250910"}"#)),
+        (Anthropic, MESSAGES, &block(r#"{"type":"tool_addition","tool":{"type":"mcp_x"}}"#)),
         (Anthropic, "/v1/messages/batches", "{}"),
         (Gemini, "/v1beta/models/m:generateContent", r#"{"tools":{"codeExecution":{}}}"#),
         (Gemini, "/v1beta/models/m:batchGenerateContent", "{}"),
+        (Bedrock, "/model/m/converse", r#"{"toolConfig":{"tools":[{"systemTool":{}}]}}"#),
     ] {
-        assert!(!post(provider, path, body), "{path} {body}");
+        assert_eq!(post(provider, path, body), Repetition::Harmful, "{path} {body}");
+    }
+}
+
+#[test]
+fn anything_else_is_left_to_its_client() {
+    for (provider, path, body) in
+        [(Generic, CHAT, "{}"), (OpenAi, CHAT, r#"{"model":"#), (OpenAi, "/v1/files", "--form")]
+    {
+        assert_eq!(post(provider, path, body), Repetition::Unknown, "{path} {body}");
     }
 }
 
@@ -71,14 +112,52 @@ fn a_graphql_query_is_repeatable_but_a_mutation_is_not() {
         ("query { a(x: \"", false),
     ] {
         let body = json!({"query": query}).to_string();
-        assert_eq!(post(GitHub, "/graphql", &body), repeatable, "{query}");
+        assert_eq!(post(GitHub, "/graphql", &body) == Repetition::Safe, repeatable, "{query}");
     }
 }
 
 #[test]
-fn only_stripe_posts_honour_keys() {
-    assert!(Stripe.honours_keys(&Method::POST));
-    assert!(!Stripe.honours_keys(&Method::GET) && !OpenAi.honours_keys(&Method::POST));
+fn only_stripe_posts_honour_keys_and_not_those_for_oauth() {
+    assert!(Stripe.honours_keys(&Method::POST, "/v1/charges"));
+    assert!(!Stripe.honours_keys(&Method::GET, "/") && !OpenAi.honours_keys(&Method::POST, "/"));
+    assert!(!Stripe.honours_keys(&Method::POST, "/oauth/token"));
+    let keyed = headers(&["idempotency-key: from-the-sdk"]);
+    let repetition = |path| Stripe.repetition(&Method::POST, path, &keyed, None);
+    assert_eq!(repetition("/v1/charges"), Repetition::Safe);
+    assert_eq!(repetition("/oauth/token"), Repetition::Harmful);
+}
+
+#[test]
+fn every_model_domain_has_a_preset_for_models() {
+    let domains = model_domains();
+    assert!(domains.contains(&"bedrock-runtime.us-east-1.amazonaws.com".into()));
+    for domain in domains {
+        let provider = Provider::for_host(&domain);
+        assert!(matches!(provider, OpenAi | Anthropic | Gemini | Bedrock), "{domain}");
+    }
+}
+
+#[test]
+fn a_signature_lasts_from_the_time_that_it_names() {
+    // 2027-01-02T12:00:00Z
+    let now = || UNIX_EPOCH + Duration::from_secs(1_798_891_200);
+    let v4 = "authorization: AWS4-HMAC-SHA256 Credential=k/d, SignedHeaders=host, Signature=s";
+    let presigned = "X-Amz-Date=20270102T115900Z&X-Amz-Expires=90&X-Amz-Signature=s";
+    for (query, lines, expected) in [
+        ("", &[v4, "x-amz-date: 20270102T115800Z"][..], Some((180, true))),
+        ("", &[v4, "x-amz-date: 20260102T115800Z"], Some((0, true))),
+        ("", &[v4], Some((300, true))),
+        (presigned, &[], Some((30, true))),
+        ("", &[r#"signature-input: s=("@method");expires=1798891207"#], Some((7, false))),
+        ("", &[r#"signature-input: s=("@authority");created=1798891100"#], Some((200, true))),
+        ("", &[r#"authorization: OAuth oauth_timestamp="1798891190""#], Some((290, true))),
+        ("timestamp=1&recvWindow=9000&signature=s", &[], Some((9, false))),
+        ("timestamp=1", &["authorization: Bearer SignedHeaders=x"], None),
+    ] {
+        let signature = Signature::of(Some(query), &headers(lines), now);
+        let found = signature.map(|it| (it.life.as_secs(), it.covers_host));
+        assert_eq!(found, expected, "{query} {lines:?}");
+    }
 }
 
 #[test]
@@ -87,6 +166,8 @@ fn hosts_match_on_label_boundaries() {
         ("API.OpenAI.com.:443", OpenAi),
         ("api.groq.com", OpenAi),
         ("us-east1-aiplatform.googleapis.com", Gemini),
+        ("bedrock-runtime.eu-west-9.amazonaws.com", Bedrock),
+        ("s3.eu-west-1.amazonaws.com", Generic),
         ("api.anthropic.com.example", Generic),
         ("myapi.github.com", Generic),
         ("[::1]:80", Generic),

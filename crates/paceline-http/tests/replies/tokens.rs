@@ -1,8 +1,11 @@
 //! Estimates from requests, and usage from replies.
 
+use std::io::Write;
+
+use flate2::write::GzEncoder;
 use http::HeaderMap;
-use paceline_http::Estimate;
 use paceline_http::Provider::{self, Anthropic, Gemini, OpenAi};
+use paceline_http::{Estimate, Repetition};
 use proptest::prelude::*;
 use serde_json::{Value, json};
 
@@ -81,7 +84,7 @@ fn a_start_is_scaled_by_the_length_and_vouches_for_nothing() {
     let (start, length) = (&body.as_bytes()[..4000], Some(body.len() as u64));
     let estimate = OpenAi.estimate("/v1/embeddings", start, length).unwrap();
     assert!((9900..10_100).contains(&estimate.tokens), "{estimate:?}");
-    assert_eq!(estimate.is_stateless, None);
+    assert_eq!(estimate.repetition, Repetition::Unknown);
 }
 
 #[test]
@@ -99,8 +102,43 @@ fn usage_is_found_however_the_reply_is_split_and_refunded_only_where_the_provide
         for size in 1..=reply.len() {
             let mut usage = provider.usage(&HeaderMap::new()).unwrap();
             reply.as_bytes().chunks(size).for_each(|chunk| usage.read(chunk));
-            assert_eq!(usage.charge(1000), charge, "{reply} in chunks of {size}");
+            assert_eq!(usage.charge(1000).tokens, charge, "{reply} in chunks of {size}");
         }
+    }
+}
+
+#[test]
+fn a_compressed_stream_shows_its_first_event_and_its_usage_before_it_ends() {
+    let headers = crate::headers(&["content-encoding: gzip"]);
+    let mut stream = GzEncoder::new(Vec::new(), flate2::Compression::fast());
+    let mut send = |text: &str| {
+        stream.write_all(text.as_bytes()).and_then(|()| stream.flush()).unwrap();
+        stream.get_ref().clone()
+    };
+    let start = send(r#"data: {"input_tokens":12,"cache_read_input_tokens":9000}"#);
+    assert!(!paceline_http::has_first_event(&headers, &start));
+    let start = send("\n\n");
+    assert!(paceline_http::has_first_event(&headers, &start));
+    let mut usage = Anthropic.usage(&headers).unwrap();
+    start.chunks(7).for_each(|chunk| usage.read(chunk));
+    let charge = usage.charge(1000);
+    assert_eq!((charge.tokens, charge.cached), (12, Some(9000)));
+}
+
+#[test]
+fn the_input_up_to_the_last_breakpoint_is_cacheable_in_the_providers_order() {
+    let (text, mark) = ("word".repeat(1000), json!({ "type": "ephemeral" }));
+    let (plain, marked) = (json!({ "text": text }), json!({ "cache_control": mark, "text": text }));
+    let tools = json!([{ "name": "f", "description": text }]);
+    for (body, thousands) in [
+        (json!({ "messages": [{ "content": [plain] }], "system": [plain] }), 0),
+        (json!({ "messages": [{ "content": [plain] }], "system": [marked, plain] }), 1),
+        (json!({ "messages": [{ "content": [plain] }], "system": [marked], "tools": tools }), 2),
+        (json!({ "messages": [{ "content": [marked, plain] }], "system": text }), 2),
+        (json!({ "cache_control": mark, "messages": [{ "content": [plain, plain, plain] }] }), 3),
+    ] {
+        assert_eq!(estimate(Anthropic, MESSAGES, &body).cacheable / 1000, thousands);
+        assert_eq!(estimate(OpenAi, CHAT, &body).cacheable, 0);
     }
 }
 

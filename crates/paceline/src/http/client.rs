@@ -81,11 +81,7 @@ pub(super) trait Answer: Sized {
     fn has_arrived(&self) -> bool;
 
     /// Reads the start of the body, which the caller will still get.
-    fn peek(
-        self,
-        patience: Duration,
-        is_enough: fn(&[u8]) -> bool,
-    ) -> impl Future<Output = (Self, Peeked)>;
+    fn peek(self, patience: Duration, is_enough: IsEnough) -> impl Future<Output = (Self, Peeked)>;
 
     /// Keeps the slot until the body ends or is dropped.
     fn hold(self, slot: Slot) -> Self;
@@ -100,3 +96,6 @@ pub(super) struct Peeked {
     pub is_broken: bool,
     pub has_arrived: bool,
 }
+
+/// Whether a body's start is all that is needed, given the response's headers.
+pub(super) type IsEnough = fn(&HeaderMap, &[u8]) -> bool;

@@ -26,15 +26,13 @@ pub struct Outcome {
     /// Whether the call failed and left open if it took effect. A final 4xx settles its own
     /// attempt, but not an earlier one that may have run.
     pub is_unknown: bool,
+    /// The request may have run and could act on the world, so the caller must not send it again
+    /// as it was, even if the response's body breaks off.
+    #[doc(hidden)]
+    pub is_unrepeatable: bool,
     /// The `Idempotency-Key` that was added. Send it again to repeat the call safely.
     pub generated_key: Option<HeaderValue>,
 }
-
-/// In a response's extensions, where asked for: the request may have run, and the caller must not
-/// send it again as it was, even if the response's body breaks off.
-#[derive(Clone, Copy, Debug)]
-#[doc(hidden)]
-pub struct Unrepeatable;
 
 /// Why there is no response.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]

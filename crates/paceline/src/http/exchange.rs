@@ -4,17 +4,17 @@
 mod plan;
 
 use std::future::poll_fn;
-use std::num::NonZeroU64;
+use std::ops::Range;
 use std::time::{Duration, SystemTime};
 
 use http::{HeaderName, HeaderValue};
 use paceline_core::{Class, Verdict};
-use paceline_http::{Peek, Reply, has_first_event};
-use tokio::time::timeout;
+use paceline_http::{Peek, Repetition, Reply, has_first_event};
+use tokio::time::{Instant, timeout};
 
-use super::client::{Answer, Client, Peeked};
-use super::meter::Meter;
-use super::{BoxError, Error, ErrorKind, Outcome, Provider, Unrepeatable};
+use super::client::{Answer, Client, IsEnough, Peeked, Target};
+use super::meter::{Advance, Meter};
+use super::{Blackouts, BoxError, Error, ErrorKind, Outcome, Provider};
 use crate::Line;
 use crate::driver::{Finished, Operation};
 
@@ -46,10 +46,11 @@ pub(super) struct Exchange<C: Client> {
     provider: Provider,
     repeatable: Option<bool>,
     /// What the body showed when its cost was estimated, which saves a second pass.
-    is_stateless: Option<bool>,
-    /// The estimate to settle with the line's ceiling on cost, if it has one.
-    unsettled: Option<NonZeroU64>,
+    body_shows: Option<Repetition>,
+    /// Set if the line has a use for the reply's usage.
+    unsettled: Option<Advance>,
     marks_unrepeatable: bool,
+    pub(super) blackouts: Option<Blackouts>,
     /// For a failure's body, within the request's own time limits.
     patience: Duration,
     generated_key: Option<Box<HeaderValue>>,
@@ -91,8 +92,8 @@ impl<C: Client> Operation for Exchange<C> {
             self.may_have_run |= verdict.may_have_run;
             self.is_in_doubt |= verdict.may_have_run && !self.is_rejected(verdict);
 
-            if let Some(estimate) = self.unsettled.filter(|_| verdict.class == Class::Success) {
-                self.meter(line, estimate.get());
+            if let Some(advance) = self.unsettled.filter(|_| verdict.class == Class::Success) {
+                self.meter(line, advance);
             }
             if verdict.class.is_failure() {
                 if let Some(error) = self.client.replay().take_failure() {
@@ -115,7 +116,12 @@ impl<C: Client> Operation for Exchange<C> {
     fn is_repeatable(&mut self) -> bool {
         // An attempt can time out before the client is ready for it.
         let never_left = !self.may_have_run && !self.is_unanswered;
-        never_left || self.may_repeat()
+        never_left || self.repetition() == Repetition::Safe
+    }
+
+    fn blackout(&mut self) -> Option<Range<Instant>> {
+        let blackouts = self.blackouts.as_ref()?;
+        blackouts.0(self.body_shows == Some(Repetition::Safe) || self.is_safe_unread())
     }
 
     fn can_resend(&mut self) -> bool {
@@ -131,9 +137,10 @@ impl<C: Client> Exchange<C> {
             client,
             provider: Provider::Generic,
             repeatable: None,
-            is_stateless: None,
+            body_shows: None,
             unsettled: None,
             marks_unrepeatable: false,
+            blackouts: None,
             patience: FAILURE_PATIENCE,
             generated_key: None,
             last: None,
@@ -152,10 +159,10 @@ impl<C: Client> Exchange<C> {
     }
 
     #[cold]
-    fn meter(&mut self, line: &Line, estimate: u64) {
+    fn meter(&mut self, line: &Line, advance: Advance) {
         let Some(Ok(response)) = &self.last else { return };
         let Some(usage) = self.provider.usage(response.headers()) else { return };
-        let meter = Box::new(Meter { line: line.clone(), estimate, usage });
+        let meter = Box::new(Meter { line: line.clone(), advance, usage });
         self.last = self.last.take().map(|last| last.map(|response| response.meter(meter)));
     }
 
@@ -172,9 +179,9 @@ impl<C: Client> Exchange<C> {
         } else {
             failure_patience(line, self.patience)
         };
-        let is_enough: fn(&[u8]) -> bool = match extent {
+        let is_enough: IsEnough = match extent {
             Peek::FirstEvent => has_first_event,
-            Peek::Body | Peek::Nothing => |_| false,
+            Peek::Body | Peek::Nothing => |_, _| false,
         };
         let (response, peeked) = response.peek(patience, is_enough).await;
         self.last = Some(Ok(response));
@@ -226,59 +233,70 @@ impl<C: Client> Exchange<C> {
             && matches!(&self.last, Some(Ok(response)) if response.status().is_client_error())
     }
 
-    fn may_repeat(&self) -> bool {
-        match self.is_stateless {
-            Some(true) => self.repeatable.unwrap_or(true),
-            Some(false) => self.is_repeatable_with(None),
-            None => self.client.inspect_body(|body| self.is_repeatable_with(body)),
+    fn repetition(&self) -> Repetition {
+        match self.body_shows {
+            None => self.client.inspect_body(|body| self.repetition_with(body)),
+            Some(Repetition::Safe) if self.repeatable.is_none() => Repetition::Safe,
+            Some(shown) => match self.repetition_with(None) {
+                Repetition::Unknown => shown,
+                known => known,
+            },
         }
     }
 
-    fn is_repeatable_with(&self, body: Option<&[u8]>) -> bool {
-        self.repeatable.unwrap_or_else(|| {
-            let target = self.client.target();
-            self.provider.is_repeatable(target.method, target.path, &self.client.headers(), body)
-        })
+    fn repetition_with(&self, body: Option<&[u8]>) -> Repetition {
+        let Target { method, path, .. } = self.client.target();
+        match self.repeatable {
+            Some(true) => Repetition::Safe,
+            Some(false) => Repetition::Harmful,
+            None => self.provider.repetition(method, path, &self.client.headers(), body),
+        }
+    }
+
+    /// Whether its method or the caller's own key makes it safe for the caller to repeat.
+    fn is_safe_unread(&self) -> bool {
+        self.generated_key.is_none() && self.repetition_with(None) == Repetition::Safe
     }
 
     /// A generated key covers our own retries only, since the caller's would get a new one.
     fn is_unrepeatable_for_caller(&self) -> bool {
-        self.may_have_run && (self.generated_key.is_some() || !self.may_repeat())
+        (self.may_have_run || self.is_unanswered)
+            && (self.generated_key.is_some() || self.repetition() == Repetition::Harmful)
     }
 
     /// Whether the server answered before reading a body that the provider needs to see, as it
     /// does to tell stateless inference from a call that stores something.
     fn unread_body_decides(&self) -> bool {
         self.provider != Provider::Generic
-            && self.repeatable.is_none()
             && self.client.replay().is_open()
-            && !self.is_repeatable_with(None)
+            && self.repetition_with(None) == Repetition::Unknown
     }
 
     #[inline]
     pub(super) fn finish(&mut self, finished: &Finished) -> Result<C::Response, Error> {
-        if self.marks_unrepeatable
-            && self.is_unrepeatable_for_caller()
-            && let Some(Ok(response)) = &mut self.last
-        {
-            response.extensions_mut().insert(Unrepeatable);
-        }
+        let is_unrepeatable = (self.marks_unrepeatable || finished.gave_up.is_some())
+            && self.is_unrepeatable_for_caller();
         if matches!(self.last, Some(Ok(_))) {
             self.client.replay_mut().detach();
         }
         let is_plain = finished.attempts == 1
             && finished.waited.is_zero()
             && finished.gave_up.is_none()
-            && self.generated_key.is_none();
+            && self.generated_key.is_none()
+            && !is_unrepeatable;
         if is_plain && let Some(Ok(_)) = self.last {
             let Some(Ok(response)) = self.last.take() else { unreachable!("it was just seen") };
             return Ok(response);
         }
-        self.finish_with_outcome(finished)
+        self.finish_with_outcome(finished, is_unrepeatable)
     }
 
     #[cold]
-    fn finish_with_outcome(&mut self, finished: &Finished) -> Result<C::Response, Error> {
+    fn finish_with_outcome(
+        &mut self,
+        finished: &Finished,
+        is_unrepeatable: bool,
+    ) -> Result<C::Response, Error> {
         let Finished { mut gave_up, attempts, waited, .. } = *finished;
         let may_have_run = self.may_have_run || self.is_unanswered;
         if let Some(gave_up) = &mut gave_up {
@@ -286,8 +304,15 @@ impl<C: Client> Exchange<C> {
         }
         let is_unknown = gave_up.is_some() && (self.is_in_doubt || self.is_unanswered);
         let generated_key = self.generated_key.take().map(|key| *key);
-        let outcome =
-            Outcome { attempts, waited, gave_up, may_have_run, is_unknown, generated_key };
+        let outcome = Outcome {
+            attempts,
+            waited,
+            gave_up,
+            may_have_run,
+            is_unknown,
+            is_unrepeatable,
+            generated_key,
+        };
         match self.last.take() {
             Some(Ok(mut response)) => {
                 response.extensions_mut().insert(outcome);

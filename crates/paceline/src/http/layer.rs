@@ -175,6 +175,7 @@ impl<S: Clone> PaceService<S> {
                 // Boxed to keep its timer out of other calls' futures.
                 Box::pin(exchange.estimate(line.get(), &mut options)).await?;
             }
+            exchange.blackouts = exchange.client_mut().head.extensions.remove();
             let throttle = exchange.client_mut().head.extensions.remove::<Throttle>();
             let mut finished = drive(line.get(), &options, throttle.as_ref(), &mut exchange).await;
             if let (Some(slot), Some(response)) = (finished.slot.take(), exchange.response_mut()) {

@@ -47,7 +47,7 @@ mod exchange;
 mod headers;
 mod layer;
 mod memory;
-mod meter;
+pub(crate) mod meter;
 pub(crate) mod options;
 mod recording;
 #[cfg(feature = "reqwest")]
@@ -60,10 +60,10 @@ mod spare;
 mod transport;
 
 pub use crate::throttle::Throttle;
-pub use error::{Error, ErrorKind, Outcome, Unrepeatable};
+pub use error::{Error, ErrorKind, Outcome};
 pub use layer::{PaceLayer, PaceService};
 pub use memory::{BodyMemory, HeldMemory};
-pub use options::RequestOptions;
+pub use options::{Blackouts, RequestOptions};
 pub use paceline_http::{Provider, Reading, Reply, UnknownProvider};
 pub use replay::RequestBody;
 #[cfg(feature = "reqwest")]

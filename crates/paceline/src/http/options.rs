@@ -1,5 +1,7 @@
 //! What one request asks of the line.
 
+use std::ops::Range;
+use std::sync::Arc;
 use std::time::Duration;
 
 use http::HeaderMap;
@@ -7,6 +9,7 @@ use http::header::{HOST, HeaderName};
 use paceline_core::CallOptions;
 use paceline_http::Provider;
 use sfv::{Dictionary, ListEntry, Parser};
+use tokio::time::Instant;
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use super::client::Target;
@@ -45,11 +48,17 @@ pub struct RequestOptions {
     /// Whether to add an `Idempotency-Key` where there is none. Say yes only if the server
     /// honours keys, since a key makes the request repeatable. By default the provider decides.
     pub generate_key: Option<bool>,
-    /// Whether to put [`Unrepeatable`](super::Unrepeatable) on a response that warrants it, for a
-    /// caller with retries of its own. Finding out may mean reading the request's body.
+    /// Whether a success too says if it is unrepeatable, for a caller with retries of its own.
+    /// Finding out may mean reading the request's body.
     #[doc(hidden)]
     pub mark_unrepeatable: bool,
 }
+
+/// A request's extension that tells when not to send it, since its caller might leave before the
+/// answer. Given whether the caller can safely repeat the request, it returns the next such time.
+#[derive(Clone)]
+#[doc(hidden)]
+pub struct Blackouts(pub Arc<dyn Fn(bool) -> Option<Range<Instant>> + Send + Sync>);
 
 /// A setter for each field, named as on [`CallBuilder`](crate::CallBuilder).
 macro_rules! setters {

@@ -12,7 +12,7 @@ use http::{Extensions, HeaderMap, Response, StatusCode};
 use http_body::{Body, Frame, SizeHint};
 use paceline_http::BODY_LIMIT;
 
-use super::client::{Answer, Peeked};
+use super::client::{Answer, IsEnough, Peeked};
 use super::meter::Meter;
 use crate::line::Slot;
 
@@ -53,7 +53,7 @@ impl<R: Body<Data = Bytes> + Unpin> ResponseBody<R> {
 
     /// Returns the start of the body: up to [`BODY_LIMIT`] bytes, or as many as are enough, or
     /// as many as came in time.
-    async fn peek(&mut self, patience: Duration, is_enough: fn(&[u8]) -> bool) -> Bytes {
+    async fn peek(&mut self, patience: Duration, is_enough: impl Fn(&[u8]) -> bool) -> Bytes {
         let mut start = Vec::new();
         let read = async {
             while start.len() < BODY_LIMIT && self.last_peeked().is_none() && !is_enough(&start) {
@@ -129,11 +129,11 @@ impl<R: Body<Data = Bytes> + Unpin> Answer for Response<ResponseBody<R>> {
         self.body().has_arrived()
     }
 
-    async fn peek(mut self, patience: Duration, is_enough: fn(&[u8]) -> bool) -> (Self, Peeked) {
-        let body = self.body_mut();
-        let start = body.peek(patience, is_enough).await;
+    async fn peek(self, patience: Duration, is_enough: IsEnough) -> (Self, Peeked) {
+        let (head, mut body) = self.into_parts();
+        let start = body.peek(patience, |start| is_enough(&head.headers, start)).await;
         let peeked = Peeked { start, is_broken: body.is_broken(), has_arrived: body.has_arrived() };
-        (self, peeked)
+        (Self::from_parts(head, body), peeked)
     }
 
     fn hold(mut self, slot: Slot) -> Self {

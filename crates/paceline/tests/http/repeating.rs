@@ -129,7 +129,7 @@ async fn the_option_overrules_the_method() {
 
 #[tokio::test(start_paused = true)]
 async fn only_stateless_inference_is_repeated_even_when_answered_unread() {
-    for (body, attempts) in [(r#"{"model":"m"}"#, 2), (r#"{"model":"m","store":true}"#, 1)] {
+    for (body, attempts) in [(r#"{"model":"m"}"#, 2), (r#"{"model":"m","background":true}"#, 1)] {
         let script = Script::new(preset("api.openai.com"), move |number, request| async move {
             if number == 1 {
                 return status(500);

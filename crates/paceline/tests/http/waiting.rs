@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use http::{Request, Response};
 use paceline::Reason;
-use paceline::http::{ErrorKind, PaceLayer, RequestOptions};
+use paceline::http::{Blackouts, ErrorKind, PaceLayer, RequestOptions};
 use tokio::time::{Instant, sleep, timeout};
 use tower::{BoxError, Layer, Service, ServiceBuilder, ServiceExt};
 
@@ -236,4 +236,19 @@ async fn a_spent_github_search_quota_holds_only_searches() {
     for path in ["/repos/acme/search/issues", "/graphql", "/search/code"] {
         assert_eq!(send(path).await.unwrap().status(), 200, "{path}");
     }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_call_sits_out_its_blackout_and_lets_others_pass_without_wasting_a_turn() {
+    let script = Script::answering(layer_with(&[("rate", "1/s")]), |_| status(200));
+    let start = Instant::now();
+    let mut wary = tagged("who", "wary");
+    let blackout = start + Duration::from_millis(500)..start + Duration::from_millis(2500);
+    let next = move |_| Some(blackout.clone()).filter(|it| Instant::now() < it.end);
+    wary.extensions_mut().insert(Blackouts(Arc::new(next)));
+    let other = || script.send(tagged("who", "other"));
+    let (_, wary, ..) = tokio::join!(other(), script.send(wary), other(), other(), other());
+    assert_eq!(script.header("who"), ["other", "other", "other", "wary", "other"]);
+    assert_eq!(start.elapsed().as_secs_f64().round(), 4.0);
+    assert_eq!(outcome(&wary.unwrap()).waited.as_secs_f64().round(), 3.0);
 }

@@ -22,7 +22,12 @@ impl Rig {
     async fn new() -> Self {
         let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
         let upstream = Upstream::parse(&format!("http://{}", listener.local_addr().unwrap()));
-        Self { client: Connector::new(&upstream.unwrap()).unwrap().client(), listener }
+        Self {
+            client: Connector::new(&upstream.unwrap(), crate::forward::usual_roots)
+                .unwrap()
+                .client(),
+            listener,
+        }
     }
 
     fn call(&self) -> Call {

@@ -1,11 +1,11 @@
 //! What is settled before a call queues: its preset, idempotency key, lane and cost.
 
 use std::cell::RefCell;
-use std::num::NonZeroU64;
 use std::time::Duration;
 
 use http::HeaderValue;
 use paceline_core::CallOptions;
+use paceline_http::Repetition;
 use tokio::time::timeout;
 use uuid::Uuid;
 
@@ -51,8 +51,9 @@ impl<C: Client> Exchange<C> {
     ) -> CallOptions {
         let target = self.client.target();
         let provider = provider.unwrap_or_else(|| provider_for(target.authority));
-        let wants_key =
-            options.generate_key.unwrap_or_else(|| provider.honours_keys(target.method));
+        let wants_key = options
+            .generate_key
+            .unwrap_or_else(|| provider.honours_keys(target.method, target.path));
         let for_line = options.for_line(&target, &self.client.headers(), provider);
         if wants_key && !self.client.headers().contains_key(&IDEMPOTENCY_KEY) {
             let key = new_key();
@@ -94,10 +95,14 @@ impl<C: Client> Exchange<C> {
             self.client.inspect_start(|start, length| provider.estimate(path, start, length));
         let Some(estimate) = estimate else { return Ok(()) };
         options.key ^= estimate.model;
-        (self.lane, self.is_stateless) = (options.key, estimate.is_stateless);
+        self.lane = options.key;
+        self.body_shows = Some(estimate.repetition).filter(|&it| it != Repetition::Unknown);
         if !options.cost_is_declared {
-            options.cost = estimate.tokens;
-            self.unsettled = settings.cost_rate.and(NonZeroU64::new(estimate.tokens));
+            let misses = &line.shared.cache_misses;
+            let advance = misses.advance(&estimate);
+            options.cost = advance.tokens;
+            let is_metered = settings.cost_rate.is_some() || advance.cacheable > 0;
+            self.unsettled = is_metered.then_some(advance);
         }
         Ok(())
     }

@@ -7,7 +7,7 @@ use http::{Extensions, HeaderMap, StatusCode};
 use reqwest::{Body, Response, ResponseBuilderExt};
 
 use crate::http::ResponseBody;
-use crate::http::client::{Answer, Peeked};
+use crate::http::client::{Answer, IsEnough, Peeked};
 use crate::http::meter::Meter;
 use crate::line::Slot;
 
@@ -32,7 +32,7 @@ impl Answer for Response {
         self.content_length() == Some(0)
     }
 
-    async fn peek(self, patience: Duration, is_enough: fn(&[u8]) -> bool) -> (Self, Peeked) {
+    async fn peek(self, patience: Duration, is_enough: IsEnough) -> (Self, Peeked) {
         let (response, peeked) = opened(self).peek(patience, is_enough).await;
         (response.map(Body::wrap).into(), peeked)
     }

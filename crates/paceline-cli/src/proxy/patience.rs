@@ -1,0 +1,199 @@
+//! How long callers will wait, so that nothing is sent whose answer would come too late.
+//!
+//! A caller that leaves during an attempt cannot know that it ran, and sends it again. Where its
+//! timeout is known, a call is turned away in time. Where one is only suspected, the call sits out
+//! the time around it: either the caller leaves with nothing sent, or the call goes after all.
+
+use std::collections::HashMap;
+use std::ops::Range;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
+
+use http::header::{ACCEPT_LANGUAGE, HeaderName, USER_AGENT};
+use http::{HeaderMap, HeaderValue, Request};
+use paceline::http::{Blackouts, Outcome};
+use paceline_http::Signature;
+use tokio::time::Instant;
+use xxhash_rust::xxh3::xxh3_64;
+
+/// In seconds, from the OpenAI and Anthropic SDKs, the more exact first, and from Google's.
+const TIMEOUTS: [HeaderName; 3] = [
+    HeaderName::from_static("x-stainless-read-timeout"),
+    HeaderName::from_static("x-stainless-timeout"),
+    HeaderName::from_static("x-server-timeout"),
+];
+/// Node's `fetch` waits this long for a response's head, whatever its SDK declares.
+const FETCH_TIMEOUT: Duration = Duration::from_secs(300);
+/// Libraries' defaults and the numbers that people choose, in seconds.
+const COMMON_TIMEOUTS: [u64; 8] = [5, 10, 15, 20, 30, 60, 120, 300];
+/// How late a busy client may be in acting on its timeout.
+const LATENESS: Duration = Duration::from_millis(300);
+/// One part in this many of a timeout is always kept for the answer, and one for waiting, so that
+/// our 429 beats the client's clock and another client's slow call cannot shut it out.
+const PARTS: u32 = 10;
+/// Each call forgets this share of the slowest answer, which so halves in about 20 calls.
+const FADE: u64 = 32;
+/// A killed program's callers all leave together, so a timeout must show on separate occasions.
+const OCCASIONS_TO_KNOW: u32 = 3;
+const BETWEEN_OCCASIONS: Duration = Duration::from_secs(1);
+/// Callers that are turned away in time cannot show that they would now wait longer.
+const KNOWN_FOR: Duration = Duration::from_secs(300);
+/// Kinds of client that are told apart. Past it, all are learned anew.
+const MOST_CLIENTS: usize = 256;
+
+/// Who is waiting for a call, and since when.
+#[derive(Clone, Copy)]
+pub struct Caller {
+    /// Tells apart kinds of client.
+    client: u64,
+    declared: Option<Duration>,
+    arrived: Instant,
+}
+
+impl Caller {
+    pub fn of(headers: &HeaderMap) -> Self {
+        let agent = headers.get(USER_AGENT).map_or(&[][..], HeaderValue::as_bytes);
+        let declared = TIMEOUTS.iter().find_map(|name| seconds(headers.get(name)?));
+        let is_fetch = headers.get(ACCEPT_LANGUAGE).is_some_and(|languages| languages == "*")
+            || matches!(agent, b"node" | b"undici")
+            || headers.get("x-stainless-runtime").is_some_and(|runtime| runtime == "node");
+        let declared = declared.into_iter().chain(is_fetch.then_some(FETCH_TIMEOUT)).min();
+        Self { client: xxh3_64(agent), declared, arrived: Instant::now() }
+    }
+}
+
+/// The SDKs also send `None`, `NOT_GIVEN` and, for less than a second, `0`.
+fn seconds(value: &HeaderValue) -> Option<Duration> {
+    /// Longer than any call waits, and short enough to add to an instant.
+    const LONGEST: Duration = Duration::from_secs(u32::MAX as u64);
+    let timeout = Duration::try_from_secs_f64(value.to_str().ok()?.parse().ok()?).ok()?;
+    (!timeout.is_zero()).then_some(timeout.min(LONGEST))
+}
+
+/// What is known of one upstream's callers.
+#[derive(Default)]
+pub struct Patience {
+    /// How long the slower of the recent calls took to be answered, once sent.
+    need_micros: AtomicU64,
+    has_departures: AtomicBool,
+    clients: Mutex<HashMap<u64, Habits>>,
+}
+
+#[derive(Clone, Copy, Default)]
+struct Habits {
+    /// The longest that a caller has waited for an answer.
+    stayed: Duration,
+    departure: Option<Departure>,
+}
+
+#[derive(Clone, Copy)]
+struct Departure {
+    after: Duration,
+    occasions: u32,
+    latest_occasion: Instant,
+}
+
+impl Patience {
+    /// How long after its arrival the request may still be sent, and when before that it may not.
+    pub fn limits<B>(
+        self: &Arc<Self>,
+        caller: Caller,
+        request: &Request<B>,
+        signature: Option<Signature>,
+    ) -> (Option<Duration>, Option<Blackouts>) {
+        let departure = self.has_departures.load(Relaxed).then(|| self.habits(caller).departure);
+        let departure = departure.flatten();
+        let learned = departure.filter(|it| {
+            it.occasions >= OCCASIONS_TO_KNOW && it.latest_occasion.elapsed() < KNOWN_FOR
+        });
+        let timeout = caller.declared.into_iter().chain(learned.map(|it| it.after)).min();
+        let to_answer = timeout.map(|timeout| last_start(timeout, self.need()));
+        let to_verify = signature.map(|it| it.life - it.life / PARTS);
+        let is_watched = timeout.is_some() || departure.is_some() || !request.method().is_safe();
+        let blackouts = is_watched.then(|| {
+            let patience = self.clone();
+            Blackouts(Arc::new(move |is_safe| patience.blackout(caller, is_safe)))
+        });
+        (to_answer.into_iter().chain(to_verify).min(), blackouts)
+    }
+
+    fn blackout(&self, caller: Caller, is_safe: bool) -> Option<Range<Instant>> {
+        let (Habits { stayed, departure }, need) = (self.habits(caller), self.need());
+        // A guess may idle the line once, which is worth it only to prevent a repeated effect.
+        let may_guess = !is_safe && caller.declared.is_none();
+        let guesses = COMMON_TIMEOUTS.map(Duration::from_secs);
+        let guesses = guesses.into_iter().filter(|&timeout| may_guess && timeout > stayed);
+        let timeouts = guesses.chain(caller.declared).chain(departure.map(|it| it.after));
+        let timeout = timeouts.filter(|&it| it + LATENESS > caller.arrived.elapsed()).min()?;
+        // The next answer may be slower than any so far.
+        let start = last_start(timeout, need + need / PARTS + LATENESS.min(timeout / PARTS));
+        Some(caller.arrived + start..caller.arrived + timeout + LATENESS)
+    }
+
+    pub fn note_answer(&self, caller: Caller, is_success: bool, outcome: Option<&Outcome>) {
+        let elapsed = caller.arrived.elapsed();
+        if is_success && outcome.is_none_or(|outcome| outcome.attempts == 1) {
+            let needed = elapsed.saturating_sub(outcome.map_or(Duration::ZERO, |it| it.waited));
+            let needed = needed.as_micros().try_into().unwrap_or(u64::MAX);
+            self.need_micros.update(Relaxed, Relaxed, |peak| needed.max(peak - peak / FADE));
+        }
+        if elapsed > LATENESS {
+            self.change_habits(caller, |habits| {
+                habits.stayed = habits.stayed.max(elapsed - LATENESS);
+                if let Some(departure) = &mut habits.departure
+                    && elapsed > departure.after + LATENESS
+                {
+                    departure.occasions = 0;
+                }
+            });
+        }
+    }
+
+    pub fn note_departure(&self, caller: Caller) {
+        let (after, now) = (caller.arrived.elapsed(), Instant::now());
+        // Sooner than that, the caller has changed its mind.
+        if after < LATENESS {
+            return;
+        }
+        self.has_departures.store(true, Relaxed);
+        self.change_habits(caller, |habits| match &mut habits.departure {
+            Some(known) if known.after.abs_diff(after) <= LATENESS.min(after / PARTS) => {
+                known.after = known.after.min(after);
+                if now - known.latest_occasion >= BETWEEN_OCCASIONS {
+                    (known.occasions, known.latest_occasion) = (known.occasions + 1, now);
+                }
+            }
+            other => *other = Some(Departure { after, occasions: 1, latest_occasion: now }),
+        });
+    }
+
+    fn need(&self) -> Duration {
+        Duration::from_micros(self.need_micros.load(Relaxed))
+    }
+
+    fn habits(&self, caller: Caller) -> Habits {
+        self.clients().get(&caller.client).copied().unwrap_or_default()
+    }
+
+    fn change_habits(&self, caller: Caller, change: impl FnOnce(&mut Habits)) {
+        let mut clients = self.clients();
+        if clients.len() == MOST_CLIENTS && !clients.contains_key(&caller.client) {
+            clients.clear();
+        }
+        change(clients.entry(caller.client).or_default());
+    }
+
+    fn clients(&self) -> MutexGuard<'_, HashMap<u64, Habits>> {
+        self.clients.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+/// How far into a timeout an attempt may start that needs this long.
+fn last_start(timeout: Duration, need: Duration) -> Duration {
+    let part = timeout / PARTS;
+    timeout - need.clamp(part, timeout - part)
+}
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,148 @@
+//! The run's listener: an HTTP proxy for the program, and the base URLs of its variables.
+
+mod base_url;
+mod connect;
+mod intercept;
+mod pass;
+
+use std::collections::HashMap;
+use std::net::SocketAddr;
+use std::sync::{Arc, Mutex, PoisonError};
+
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
+use http::header::{PROXY_AUTHENTICATE, PROXY_AUTHORIZATION};
+use http::uri::Scheme;
+use http::{HeaderValue, Request, Response, StatusCode};
+use http_body_util::Either;
+use hyper::body::Incoming;
+use subtle::ConstantTimeEq;
+
+use super::{Hosts, choice};
+use crate::forward::Upstream;
+use crate::proxy::{Answer, Forwarder, Route};
+use crate::routing::Mounts;
+use crate::serve::{self, Accepted, Entrance, Guard, Handler, Problem};
+pub use base_url::BaseUrl;
+use base_url::Mount;
+
+/// Where the listener is, and the secret that the program shows to use it.
+#[derive(Clone)]
+pub struct Address {
+    pub socket: SocketAddr,
+    token: String,
+}
+
+impl Address {
+    pub fn new(socket: SocketAddr) -> anyhow::Result<Self> {
+        Ok(Self { socket, token: serve::new_token()? })
+    }
+
+    pub fn proxy_url(&self) -> String {
+        format!("http://paceline:{}@{}", self.token, self.socket)
+    }
+
+    fn accepts(&self, authorization: &[u8]) -> bool {
+        let encoded = authorization.rsplit(|byte| *byte == b' ').next().unwrap_or_default();
+        let credentials = BASE64_STANDARD.decode(encoded).unwrap_or_default();
+        credentials
+            .strip_prefix(b"paceline:")
+            .is_some_and(|it| it.ct_eq(self.token.as_bytes()).into())
+    }
+}
+
+/// One thread's end of the listener, with that thread's connections.
+pub struct Door(Inside);
+
+struct Inside {
+    address: Address,
+    guard: Guard,
+    hosts: Arc<Hosts>,
+    mounts: Mounts<Mount>,
+    /// By the address of their route, which they keep alive.
+    forwarders: Mutex<HashMap<usize, Arc<Forwarder>>>,
+    passers: pass::Clients,
+}
+
+impl Door {
+    pub fn new(address: Address, hosts: Arc<Hosts>, base_urls: &[Arc<BaseUrl>]) -> Self {
+        Self(Inside {
+            guard: Guard::new(address.socket, Vec::new()),
+            address,
+            hosts,
+            mounts: base_urls.iter().flat_map(BaseUrl::mounts).collect(),
+            forwarders: Mutex::default(),
+            passers: pass::Clients::default(),
+        })
+    }
+}
+
+impl Entrance for Door {
+    async fn enter(&self, client: Accepted) {
+        match connect::is_next(&client).await {
+            true => Box::pin(connect::serve(client, &self.0)).await,
+            false => drop(serve::converse(client.into_socket(), &self.0).await),
+        }
+    }
+}
+
+impl Inside {
+    fn forwarder(&self, route: &Arc<Route>) -> Arc<Forwarder> {
+        let mut forwarders = self.forwarders.lock().unwrap_or_else(PoisonError::into_inner);
+        let new = || Arc::new(Forwarder::new(route.clone()));
+        forwarders.entry(Arc::as_ptr(route).addr()).or_insert_with(new).clone()
+    }
+
+    fn is_own(&self, origin: &Upstream) -> bool {
+        origin.is_served_by(self.address.socket)
+    }
+
+    async fn serve_base_url(&self, mut request: Request<Incoming>) -> Response<Answer> {
+        let mount = self.guard.check(request.headers());
+        let mount = mount.and_then(|()| self.mounts.find(request.uri().path()));
+        let mount = match mount.and_then(|mount| mount.address(&mut request).map(|()| mount)) {
+            Ok(mount) => mount,
+            Err(problem) => return problem.into_response().map(Either::Right),
+        };
+        let asked = request.uri().clone();
+        let mut response = self.forwarder(mount.route()).forward(request).await;
+        mount.keep_links(&asked, response.headers_mut());
+        response
+    }
+}
+
+/// Requests that come outside a tunnel: for a base URL, or for any URL, as to a proxy.
+impl Handler for Inside {
+    type Body = Either<Answer, pass::Body>;
+
+    async fn handle(&self, request: Request<Incoming>, _: SocketAddr) -> Response<Self::Body> {
+        let is_tls = request.uri().scheme() == Some(&Scheme::HTTPS);
+        let origin = request.uri().authority().and_then(|it| choice::origin(is_tls, it));
+        let Some(origin) = origin.filter(|origin| !self.is_own(origin)) else {
+            return self.serve_base_url(request).await.map(Either::Left);
+        };
+        let authorization = request.headers().get(PROXY_AUTHORIZATION);
+        if !authorization.is_some_and(|it| self.address.accepts(it.as_bytes())) {
+            return challenge().map(|body| Either::Left(Either::Right(body)));
+        }
+        match self.hosts.find(&origin).await {
+            Some(host) => {
+                let forwarder = self.forwarder(host.route(request.uri().path()));
+                forwarder.forward(request).await.map(Either::Left)
+            }
+            None => {
+                self.hosts.unpaced.add(origin.authority(), 1);
+                self.passers.forward(&origin, request).await.map(Either::Right)
+            }
+        }
+    }
+}
+
+fn challenge() -> Response<http_body_util::Full<bytes::Bytes>> {
+    let detail = "this proxy is private to one run; use the whole URL in HTTPS_PROXY";
+    let problem = Problem::new(StatusCode::PROXY_AUTHENTICATION_REQUIRED, "no_token", detail);
+    let mut response = problem.into_response();
+    let scheme = HeaderValue::from_static("Basic realm=\"paceline\"");
+    response.headers_mut().insert(PROXY_AUTHENTICATE, scheme);
+    response
+}
