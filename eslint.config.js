@@ -16,5 +16,8 @@ export default [
       ],
     },
   },
-  { files: ["crates/*/tests/**/*.js"], languageOptions: { globals: globals.node } },
+  {
+    files: ["crates/*/tests/**/*.js", "crates/paceline-cli/preload/*.cjs", "tests/**/*.js"],
+    languageOptions: { globals: globals.node },
+  },
 ];
