@@ -52,14 +52,27 @@ def test_mutual_tls_loses_nothing(rig: Rig, runtime: str, client: str) -> None:
     assert len(twins.paced.said("mutual.openai.azure.com", "certificate")) == 1
 
 
+def test_roots_in_an_adapter_are_kept(rig: Rig) -> None:
+    jobs = [Job("requests_adapter", url, calls=2, name=f"n{n}") for n, url in enumerate(PRIVATE)]
+    twins = rig.twins(*jobs, env={"REQUESTS_CA_BUNDLE": None})
+    for job in jobs:
+        twins.assert_both_work(job)
+
+
 @pytest.mark.parametrize(
-    ("client", "host"), [("httpx_own_roots", "api.openai.com"), ("stripe", "api.stripe.com")]
+    ("client", "host", "lost"),
+    [
+        ("httpx_own_roots", "api.openai.com", 0),
+        ("stripe", "api.stripe.com", 0),
+        ("curl_own_roots", "api.openai.com", 1),
+    ],
 )
-def test_rejecting_our_certificate_costs_one_connection(rig: Rig, client: str, host: str) -> None:
-    job = Job(client, f"https://{host}/items", calls=5)
+def test_pinned_roots_cost_at_most_one_connection(
+    rig: Rig, client: str, host: str, lost: int
+) -> None:
+    job = Job(client, f"https://{host}/items", calls=8, at_once=8)
     alone, paced = rig.twins(job, flags=["--host", host])
-    assert alone.lost(job) == []
-    assert paced.results[job.name][1:] == ["ok"] * 4
+    assert (len(alone.lost(job)), len(paced.lost(job))) == (0, lost)
     assert paced.requests(job) <= alone.requests(job)
     assert len(paced.said(host, "certificate")) == 1
     assert not paced.said("saw no"), "the name was right, and the client did use the proxy"

@@ -15,7 +15,7 @@ CALLS = 9
 
 PYTHON = {
     **dict.fromkeys(["openai", "openai_transport", "litellm", "langchain"], OPENAI),
-    **dict.fromkeys(["requests", "httpx", "aiohttp", "curl", "go"], OTHER),
+    **dict.fromkeys(["requests", "httpx", "aiohttp", "urllib", "curl", "go"], OTHER),
     **dict.fromkeys(["httpx_transport", "httpx_async_transport"], OTHER),
     "anthropic": ANTHROPIC,
     "gemini": "https://generativelanguage.googleapis.com",

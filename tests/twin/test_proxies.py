@@ -61,10 +61,20 @@ def test_a_client_that_ignores_the_proxy_still_reaches_unpaced_hosts_directly(
     assert_route(twins, job, proxied=False)
 
 
-@pytest.mark.parametrize("client", ["requests_proxies", "requests_dotenv", "httpx_dotenv"])
+@pytest.mark.parametrize(
+    "client", ["requests_proxies", "requests_dotenv", "httpx_dotenv", "httpx_environ"]
+)
 def test_a_proxy_that_the_program_sets_wins(rig: Rig, corporate_proxy: str, client: str) -> None:
     jobs = [Job(client, f"{KNOWN}/items", name="known"), Job(client, f"{UNKNOWN}/items")]
     files = {".env": f"HTTPS_PROXY={corporate_proxy}\n"}
     twins = rig.twins(*jobs, env={"TWIN_PROXY": corporate_proxy}, files=files)
+    for job in jobs:
+        assert_route(twins, job, proxied=True)
+
+
+@pytest.mark.parametrize("runtime", ["node20", "node22"])
+def test_a_proxy_in_nodes_env_file_wins(rig: Rig, corporate_proxy: str, runtime: str) -> None:
+    jobs = [Job("axios_env_file", f"{url}/items", name=url) for url in (KNOWN, UNKNOWN)]
+    twins = rig.twins(*jobs, runtime=runtime, files={".env": f"HTTPS_PROXY={corporate_proxy}\n"})
     for job in jobs:
         assert_route(twins, job, proxied=True)

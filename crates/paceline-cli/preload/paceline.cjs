@@ -4,9 +4,59 @@
 
 /** @typedef {import("node:tls").ConnectionOptions & { localAddress?: string }} Options */
 
-const { PACELINE_RUN_PROXY, PACELINE_RUN_HOSTS } = process.env;
-if (PACELINE_RUN_PROXY && PACELINE_RUN_HOSTS) {
+const { PACELINE_RUN_PROXY, PACELINE_RUN_HOSTS, PACELINE_RUN_ADDED = "" } = process.env;
+// Before 18.17, Node lacks what this needs.
+if (PACELINE_RUN_PROXY && PACELINE_RUN_HOSTS && "canParse" in URL) {
+  const options = [...process.execArgv, process.env.NODE_OPTIONS].join(" ");
+  // Told so, Node has already read the variables.
+  if (!process.env.NODE_USE_ENV_PROXY && !options.includes("--use-env-proxy")) {
+    hide(PACELINE_RUN_ADDED.split(" ").filter((name) => /_proxy$/i.test(name)), PACELINE_RUN_PROXY);
+  }
   install(new URL(PACELINE_RUN_PROXY), new RegExp(PACELINE_RUN_HOSTS, "i"));
+}
+
+/**
+ * Takes the proxy variables that the run added from this program, and gives them to its children.
+ * It has no need of them, and a `.env` file sets only what is unset.
+ * @param {string[]} names
+ * @param {string} proxy
+ */
+function hide(names, proxy) {
+  const ours = names.filter((name) => /^no_/i.test(name) || process.env[name] === proxy);
+  const hidden = Object.fromEntries(ours.map((name) => [name, process.env[name]]));
+  ours.forEach((name) => delete process.env[name]);
+  // Node read these files before we were loaded.
+  process.execArgv.forEach((flag, at) => {
+    const [, equals, file] = /^--env-file(?:-if-exists)?(=?)(.*)/.exec(flag) ?? [];
+    const path = equals ? file : file === "" && process.execArgv[at + 1];
+    if (path && require("node:fs").existsSync(path)) process.loadEnvFile?.(path);
+  });
+
+  /** @param {NodeJS.ProcessEnv} env */
+  const restore = (env) => {
+    const isUnset = (/** @type {string} */ name) =>
+      env[name.toUpperCase()] === undefined && env[name.toLowerCase()] === undefined;
+    const unset = Object.entries(hidden).filter(([name, value]) => value && isUnset(name));
+    return env.PACELINE_RUN_PROXY === proxy ? { ...env, ...Object.fromEntries(unset) } : env;
+  };
+  /** @type {Record<string, any>} */
+  const children = require("node:child_process");
+  const { spawn } = children.ChildProcess.prototype;
+  /** @param {{ envPairs?: string[] }} options */
+  children.ChildProcess.prototype.spawn = function (options) {
+    const env = Object.fromEntries((options.envPairs ?? []).map((pair) => pair.split(/=(.*)/s)));
+    const added = Object.entries(restore(env)).filter(([name]) => !(name in env));
+    options.envPairs?.push(...added.map((pair) => pair.join("=")));
+    return spawn.call(this, options);
+  };
+  for (const name of ["execFileSync", "execSync", "spawnSync"]) {
+    const run = children[name];
+    children[name] = (/** @type {unknown} */ command, /** @type {any[]} */ ...rest) => {
+      const options = rest.find((it) => it && !Array.isArray(it)) ?? {};
+      const env = restore(options.env ?? process.env);
+      return run(command, ...rest.filter(Array.isArray), { ...options, env });
+    };
+  }
 }
 
 /**
@@ -22,7 +72,7 @@ function install(proxy, paced) {
   const tls = require("node:tls");
 
   const { connect } = net;
-  const credentials = Buffer.from(`${proxy.username}:${proxy.password}`).toString("base64");
+  const credentials = Buffer.from(`direct:${proxy.password}`).toString("base64");
   /** With any of these, the program has its own view of who the host is, or of how to get there. */
   const OWN_WAY = "ca cert pfx secureContext socket path socketPath lookup localAddress".split(" ");
   const MOST_NOTED = 1024;
@@ -37,9 +87,11 @@ function install(proxy, paced) {
   function detour(scheme, options) {
     const host = options.host ?? "localhost";
     const authority = `${net.isIPv6(host) ? `[${host}]` : host}:${options.port}`;
-    const isToProxy = authority === proxy.host;
-    const hasOwnWay = Object.entries(options).some(([name, it]) => it && OWN_WAY.includes(name));
-    if (isToProxy || hasOwnWay || !paced.test(`${scheme}://${authority}`)) return undefined;
+    if (authority === proxy.host || !paced.test(`${scheme}://${authority}`)) return undefined;
+    if (Object.entries(options).some(([name, it]) => it && OWN_WAY.includes(name))) {
+      count(new URL(`${scheme}://${authority}`).host);
+      return undefined;
+    }
     const socket = connect({ host: proxy.hostname, port: Number(proxy.port), noDelay: true });
     const headers = `proxy-authorization: Basic ${credentials}\r\npaceline-quiet: 1`;
     socket.write(`CONNECT ${authority} HTTP/1.1\r\n${headers}\r\n\r\n`);
@@ -54,14 +106,18 @@ function install(proxy, paced) {
     if (!URL.canParse(origin)) return;
     const { protocol, host, hostname, port } = new URL(origin);
     const full = `${protocol}//${hostname}:${port || (protocol === "https:" ? 443 : 80)}`;
-    const count = (unpaced.get(host) ?? 0) + 1;
-    if (host === proxy.host || paced.test(full)) return;
-    if (count === 1 && unpaced.size === MOST_NOTED) return;
-    unpaced.set(host, count);
+    if (host !== proxy.host && !paced.test(full)) count(host);
+  }
+
+  /** @param {string} host */
+  function count(host) {
+    const total = (unpaced.get(host) ?? 0) + 1;
+    if (total === 1 && unpaced.size === MOST_NOTED) return;
+    unpaced.set(host, total);
     // Written at each doubling, which is rare, and needs nothing to run at exit.
-    if ((count & (count - 1)) !== 0) return;
+    if ((total & (total - 1)) !== 0) return;
     try {
-      appendFileSync(`${__dirname}/unpaced`, `${Math.ceil(count / 2)} ${host}\n`);
+      appendFileSync(`${__dirname}/unpaced`, `${Math.ceil(total / 2)} ${host}\n`);
     } catch {
       // The program may have changed its user.
     }
@@ -84,7 +140,13 @@ function install(proxy, paced) {
   }
   channels.subscribe("http.client.request.start", (message) => {
     const { request } = /** @type {{ request: import("node:http").ClientRequest }} */ (message);
+    if ("socketPath" in request && request.socketPath) return;
     note(`${request.protocol}//${request.getHeader("host")}`);
+  });
+  // The proxy does not speak HTTP/2 to clients. Node has this channel from 22.17.
+  channels.subscribe("http2.client.stream.created", (message) => {
+    const { headers } = /** @type {{ headers: Record<string, string> }} */ (message);
+    if (headers[":authority"]) count(headers[":authority"].replace(/:443$/, ""));
   });
 
   // `fetch` and every copy of undici announce a connection just before they open it. Other users

@@ -6,7 +6,10 @@
 use crate::skim::{Item, Value};
 
 /// Members of a request that keep state or reach other systems, unless empty or false.
-const ACTING_MEMBERS: [&str; 10] = [
+const ACTING_MEMBERS: [&str; 13] = [
+    "agent",
+    "agent_id",
+    "agent_reference",
     "background",
     "conversation",
     "thread",

@@ -96,6 +96,10 @@ impl Provider {
 
     pub(crate) fn rule_for(self, path: &str) -> Option<Rule> {
         let path = path.trim_end_matches('/');
+        // A stored agent has tools that the request does not show.
+        if path.contains("/agents/") || path.contains("/applications/") {
+            return None;
+        }
         let mut rules = self.preset().stateless.iter();
         rules.find(|(ending, _)| path.ends_with(ending)).map(|(_, rule)| *rule)
     }

@@ -151,6 +151,8 @@ pub(crate) const OPENAI: Preset = Preset {
         "/conversations/",
         "/threads/",
         "/sessions/",
+        "/agents/",
+        "/applications/",
     ],
     tariff: Some(Tariff {
         reserves_output: true,

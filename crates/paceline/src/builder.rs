@@ -169,11 +169,11 @@ impl LineBuilder {
             .with_listeners(self.listeners);
         let clock = LineClock::new(self.skips_waits);
         let shared = Arc::new(Shared {
+            #[cfg(feature = "tower")]
+            cache_misses: crate::http::meter::CacheMisses::new(core.settings().cost_rate.is_some()),
             core,
             clock,
             hooks: self.hooks,
-            #[cfg(feature = "tower")]
-            cache_misses: Default::default(),
         });
         #[cfg(feature = "metrics")]
         if let Some(group) = &shared.hooks.metrics {

@@ -39,3 +39,8 @@ export async function axios(key, url) {
 
 export const own_preload = (key, url) =>
   globalThis.preloaded ? fetch(key, url) : async () => "no preload";
+
+export function axios_env_file(key, url) {
+  process.loadEnvFile(".env");
+  return axios(key, url);
+}

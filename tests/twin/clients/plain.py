@@ -49,6 +49,22 @@ def requests_dotenv(key: str, url: str) -> Call:
     return requests(key, url)
 
 
+def requests_adapter(key: str, url: str) -> Call:
+    """Its roots are in a context, which requests drops if it has any proxy."""
+    from requests import Session
+
+    session = Session()
+    context = ssl.create_default_context(cafile=CERTS / "private.pem")
+    session.get_adapter(url).init_poolmanager(1, 1, ssl_context=context)
+    return get(session, key, url)
+
+
+def urllib(key: str, url: str) -> Call:
+    from urllib.request import Request, urlopen
+
+    return lambda tag: json.load(urlopen(Request(f"{url}/{tag}", headers=bearer(key))))["text"]
+
+
 def httpx(key: str, url: str, **settings: object) -> Call:
     from httpx import Client
 
@@ -59,6 +75,11 @@ def httpx_dotenv(key: str, url: str) -> Call:
     from dotenv import load_dotenv
 
     load_dotenv(".env")
+    return httpx(key, url)
+
+
+def httpx_environ(key: str, url: str) -> Call:
+    os.environ["HTTPS_PROXY"] = os.environ["TWIN_PROXY"]
     return httpx(key, url)
 
 
@@ -113,6 +134,11 @@ def command(*words: str) -> str:
 
 def curl(key: str, url: str) -> Call:
     return lambda tag: command("curl", "-fsS", "--oauth2-bearer", key, f"{url}/{tag}")
+
+
+def curl_own_roots(key: str, url: str) -> Call:
+    roots = str(CERTS / "public.pem")
+    return lambda tag: command("curl", "--cacert", roots, "-fsS", f"{url}/{tag}")
 
 
 def go(key: str, url: str) -> Call:

@@ -9,6 +9,7 @@ use std::time::Duration;
 use http::header::PROXY_AUTHORIZATION;
 use http::uri::{Authority, Scheme};
 use http::{HeaderMap, HeaderValue, Uri};
+use hyper_rustls::builderstates::WantsProtocols2;
 use hyper_rustls::{HttpsConnector, HttpsConnectorBuilder, MaybeHttpsStream};
 use hyper_util::client::legacy::connect::HttpConnector;
 use hyper_util::client::legacy::connect::proxy::Tunnel;
@@ -52,6 +53,8 @@ pub(super) enum Protocols {
 pub struct Connector {
     origin: Uri,
     way: Way,
+    tcp: HttpConnector,
+    tls: ClientConfig,
     findings: Arc<Findings>,
     host: HeaderValue,
     any: HttpsConnector<Way>,
@@ -78,12 +81,7 @@ impl Connector {
             .with_safe_default_protocol_versions()?
             .with_root_certificates(roots)
             .with_client_cert_resolver(findings.clone());
-        let tls = || {
-            HttpsConnectorBuilder::new()
-                .with_tls_config(config.clone())
-                .https_or_http()
-                .enable_http1()
-        };
+        let tls = || speaking(&config);
 
         let mut tcp = HttpConnector::new();
         tcp.enforce_http(false);
@@ -94,13 +92,13 @@ impl Connector {
 
         let mut proxy_authorization = None;
         let way = match proxy {
-            None => Way::Direct(tcp),
+            None => Way::Direct(tcp.clone()),
             Some(proxy) if is_socks(proxy.uri()) => {
                 obstacle = Some(NO_SOCKS);
                 Way::Socks
             }
             Some(proxy) if is_tls(&origin) => {
-                let tunnel = Tunnel::new(proxy.uri().clone(), tls().wrap_connector(tcp));
+                let tunnel = Tunnel::new(proxy.uri().clone(), tls().wrap_connector(tcp.clone()));
                 Way::Tunnel(match proxy.basic_auth() {
                     Some(credentials) => tunnel.with_auth(credentials.clone()),
                     None => tunnel,
@@ -109,7 +107,7 @@ impl Connector {
             // Proxies commonly refuse to tunnel to any port but 443.
             Some(proxy) => {
                 proxy_authorization = proxy.basic_auth().cloned();
-                Way::Forward(tls().wrap_connector(tcp), proxy.uri().clone())
+                Way::Forward(tls().wrap_connector(tcp.clone()), proxy.uri().clone())
             }
         };
         Ok(Self {
@@ -119,10 +117,24 @@ impl Connector {
             http1: tls().wrap_connector(way.clone()),
             any: tls().enable_http2().wrap_connector(way.clone()),
             way,
+            tcp,
+            tls: config,
             findings,
             obstacle,
             proxy_authorization,
         })
+    }
+
+    /// The same, but past any proxy.
+    pub fn direct(&self) -> Self {
+        let way = Way::Direct(self.tcp.clone());
+        Self {
+            needs_absolute_targets: false,
+            http1: speaking(&self.tls).wrap_connector(way.clone()),
+            any: speaking(&self.tls).enable_http2().wrap_connector(way.clone()),
+            way,
+            ..self.clone()
+        }
     }
 
     /// Why no connection can ever be made, and what to do about it.
@@ -183,6 +195,10 @@ impl Connector {
             if tls.inner().get_ref().1.alpn_protocol() == Some(b"h2"));
         Ok((Wire(Box::new(stream)), is_http2))
     }
+}
+
+fn speaking(tls: &ClientConfig) -> HttpsConnectorBuilder<WantsProtocols2> {
+    HttpsConnectorBuilder::new().with_tls_config(tls.clone()).https_or_http().enable_http1()
 }
 
 async fn in_time<T>(connecting: impl Future<Output = Result<T, BoxError>>) -> Result<T, BoxError> {

@@ -47,7 +47,6 @@ impl Destination {
         if !self.keeps_host {
             request.headers_mut().remove(HOST);
         }
-        self.connector.authorize(request.headers_mut());
         Ok(())
     }
 }

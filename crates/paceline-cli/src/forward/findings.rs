@@ -20,7 +20,7 @@ pub struct Findings {
 #[derive(Clone, Debug)]
 pub struct ConnectFailure {
     pub cause: String,
-    /// The server was reached, but we could not agree on TLS or did not trust it.
+    /// The server was reached, but we cannot agree on TLS or do not trust it.
     pub is_in_tls: bool,
 }
 
@@ -38,7 +38,7 @@ impl Findings {
     pub(super) fn note(&self, error: Option<&BoxError>) {
         *self.latest_failure() = error.map(|error| ConnectFailure {
             cause: root_cause(error),
-            is_in_tls: tls_error(error).is_some(),
+            is_in_tls: tls_error(error).is_some_and(will_recur),
         });
     }
 
@@ -56,6 +56,18 @@ impl ResolvesClientCert for Findings {
     fn has_certs(&self) -> bool {
         false
     }
+}
+
+fn will_recur(error: &rustls::Error) -> bool {
+    use rustls::AlertDescription::{HandshakeFailure, InsufficientSecurity, ProtocolVersion};
+    use rustls::Error::{AlertReceived, InvalidCertificate, InvalidMessage, PeerIncompatible};
+    matches!(
+        error,
+        InvalidCertificate(_)
+            | InvalidMessage(_)
+            | PeerIncompatible(_)
+            | AlertReceived(HandshakeFailure | InsufficientSecurity | ProtocolVersion)
+    )
 }
 
 pub fn root_cause(error: &BoxError) -> String {

@@ -166,7 +166,9 @@ impl<B: Payload> Pool<B> {
         mut request: Request<B>,
     ) -> impl Future<Output = Result<Response<Incoming>, TrySendError<Request<B>>>> + use<B> {
         request.headers_mut().entry(HOST).or_insert_with(|| self.connector.host().clone());
-        if !self.connector.needs_absolute_targets() {
+        if self.connector.needs_absolute_targets() {
+            self.connector.authorize(request.headers_mut());
+        } else {
             let target = mem::take(request.uri_mut()).into_parts().path_and_query;
             *request.uri_mut() = target.map(Uri::from).unwrap_or_default();
         }

@@ -1,8 +1,6 @@
 //! Passes an upstream's response to the client as it comes.
 
 use std::pin::Pin;
-use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::task::{Context, Poll, ready};
 
 use http::header::{CONTENT_LENGTH, TRAILER};
@@ -21,7 +19,7 @@ pub fn relay<B: Body>(mut response: Response<B>) -> Response<Relay<B>> {
     // Under HTTP/1.0 the body would end by closing, and a cut would look like a clean end.
     *response.version_mut() = Version::HTTP_11;
     strip_hop_by_hop(response.headers_mut());
-    response.map(|body| Relay { body, failure: None, hides_length, cuts: None })
+    response.map(|body| Relay { body, failure: None, hides_length })
 }
 
 pin_project_lite::pin_project! {
@@ -32,14 +30,6 @@ pin_project_lite::pin_project! {
         body: B,
         failure: Option<B::Error>,
         hides_length: bool,
-        cuts: Option<Arc<AtomicU64>>,
-    }
-}
-
-impl<B: Body> Relay<B> {
-    /// Adds one to `cuts` if the upstream cuts the body short.
-    pub fn count_cut_in(&mut self, cuts: &Arc<AtomicU64>) {
-        self.cuts = Some(cuts.clone());
     }
 }
 
@@ -58,9 +48,6 @@ impl<B: Body> Body for Relay<B> {
         match ready!(this.body.poll_frame(cx)) {
             Some(Err(error)) => {
                 *this.failure = Some(error);
-                if let Some(cuts) = this.cuts.take() {
-                    cuts.fetch_add(1, Relaxed);
-                }
                 cx.waker().wake_by_ref();
                 Poll::Pending
             }

@@ -1,8 +1,12 @@
 //! Follows one call to its end, which may be that its caller leaves.
 
+use std::pin::Pin;
 use std::sync::Arc;
+use std::task::{Context, Poll};
 
-use http::Request;
+use bytes::Bytes;
+use http::{Request, Response};
+use hyper::body::{Body, Frame, SizeHint};
 use paceline::http::Outcome;
 
 use super::outcomes::Identity;
@@ -11,9 +15,9 @@ use super::{Failure, Route};
 use crate::forward::Upload;
 use crate::serve::Watch;
 
-/// If it is dropped before [`end`](Self::end), its caller has left.
+/// If it is dropped before it fails or responds, its caller has left.
 pub struct Call<'a> {
-    route: &'a Route,
+    route: &'a Arc<Route>,
     caller: Caller,
     identity: Option<Identity>,
     watch: Option<Arc<Watch>>,
@@ -21,7 +25,7 @@ pub struct Call<'a> {
 }
 
 impl<'a> Call<'a> {
-    pub fn begin(route: &'a Route, request: &Request<Upload>) -> Self {
+    pub fn begin(route: &'a Arc<Route>, request: &Request<Upload>) -> Self {
         let (caller, identity) = (Caller::of(request.headers()), route.outcomes.begin(request));
         Self { route, caller, identity, watch: Watch::current(), has_ended: false }
     }
@@ -30,10 +34,31 @@ impl<'a> Call<'a> {
         self.caller
     }
 
-    pub fn end(&mut self, failure: Option<Failure>, outcome: Option<&Outcome>) {
+    pub fn fail(&mut self, failure: Failure) {
         self.has_ended = true;
-        self.route.patience.note_answer(self.caller, failure.is_none(), outcome);
-        self.route.outcomes.end(self.identity.take(), failure);
+        self.route.patience.note_answer(self.caller, false, None);
+        self.route.outcomes.end(self.identity.take(), Some(failure));
+    }
+
+    /// Leaves the rest of the call to its response's body, unless it has failed.
+    pub fn respond<B>(
+        &mut self,
+        response: Response<B>,
+        outcome: Option<&Outcome>,
+    ) -> Response<Followed<B>> {
+        let rest = match Failure::of_response(response.status(), outcome) {
+            Some(failure) => {
+                self.fail(failure);
+                None
+            }
+            None => {
+                self.has_ended = true;
+                self.route.patience.note_answer(self.caller, true, outcome);
+                let (route, identity) = (self.route.clone(), self.identity.take());
+                Some(Rest { route, identity, failure: None })
+            }
+        };
+        response.map(|body| Followed { body, rest })
     }
 }
 
@@ -47,4 +72,67 @@ impl Drop for Call<'_> {
         self.route.patience.note_departure(self.caller);
         self.route.outcomes.end(self.identity.take(), Some(failure));
     }
+}
+
+/// Ends a call when dropped.
+struct Rest {
+    route: Arc<Route>,
+    identity: Option<Identity>,
+    /// What it would mean if that were now.
+    failure: Option<Failure>,
+}
+
+impl Drop for Rest {
+    fn drop(&mut self) {
+        self.route.outcomes.end(self.identity.take(), self.failure);
+    }
+}
+
+/// A response's body, which either side may still break off.
+pub struct Followed<B> {
+    body: B,
+    rest: Option<Rest>,
+}
+
+impl<B: Body<Data = Bytes> + Unpin> Body for Followed<B> {
+    type Data = Bytes;
+    type Error = B::Error;
+
+    fn poll_frame(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+    ) -> Poll<Option<Result<Frame<Bytes>, B::Error>>> {
+        let Self { body, rest } = &mut *self;
+        let next = Pin::new(&mut *body).poll_frame(cx);
+        if let Some(Rest { failure, .. }) = rest {
+            let has_ended = match &next {
+                Poll::Pending => false,
+                Poll::Ready(Some(Ok(frame))) => {
+                    body.is_end_stream()
+                        || body.size_hint().exact() == Some(0)
+                        || frame.data_ref().is_none_or(|data| ends_stream(data))
+                }
+                Poll::Ready(_) => true,
+            };
+            *failure = match &next {
+                Poll::Ready(Some(Err(_))) => Some(Failure::Cut),
+                _ => (!has_ended).then_some(Failure::LeftReading),
+            };
+            rest.take_if(|_| has_ended);
+        }
+        next
+    }
+
+    fn is_end_stream(&self) -> bool {
+        self.body.is_end_stream()
+    }
+
+    fn size_hint(&self) -> SizeHint {
+        self.body.size_hint()
+    }
+}
+
+/// SDKs hang up at this event, without waiting for the body's own end.
+fn ends_stream(data: &[u8]) -> bool {
+    data.trim_ascii_end().ends_with(b"data: [DONE]")
 }

@@ -10,6 +10,7 @@ use paceline::http::{Error, ErrorKind, Outcome};
 pub enum Failure {
     LeftWaiting,
     LeftRunning,
+    LeftReading,
     /// The upstream's last answer, and why it was the last.
     Answered(StatusCode, Reason),
     Unanswered(ErrorKind),
@@ -45,6 +46,7 @@ impl Failure {
         match self {
             Self::LeftWaiting => "left_waiting",
             Self::LeftRunning => "left_running",
+            Self::LeftReading => "left_reading",
             Self::Answered(status, _) => return format!("status_{}", status.as_u16()),
             Self::Unanswered(ErrorKind::Connect) => "unreachable",
             Self::Unanswered(ErrorKind::Certificate) => "certificate",
@@ -62,9 +64,9 @@ impl Failure {
             Self::LeftWaiting
             | Self::Unsent(Reason::MaxElapsed)
             | Self::Answered(_, Reason::MaxElapsed) => {
-                "raise the client's timeout, or start fewer calls at once"
+                "if it timed out, raise the client's timeout or start fewer calls at once"
             }
-            Self::LeftRunning => "raise the client's timeout",
+            Self::LeftRunning | Self::LeftReading => "if it timed out, raise the client's timeout",
             Self::Unsent(Reason::MaxWait) | Self::Answered(_, Reason::MaxWait) => {
                 "run it again later, or raise --max-wait"
             }
@@ -81,6 +83,7 @@ impl Failure {
             Self::Unanswered(ErrorKind::Connect) => "check the URL, and that the server is up",
             Self::Unanswered(ErrorKind::Certificate) => "name its authority in SSL_CERT_FILE",
             Self::Unanswered(ErrorKind::TimedOut) => "raise --attempt-timeout or the deadline",
+            Self::Unanswered(ErrorKind::OutOfDescriptors) => "each call takes two",
             Self::Unanswered(_) | Self::Rejected => "the response says why",
             Self::Answered(..) | Self::Unsent(_) | Self::Cut => "run it again later",
         }
@@ -94,6 +97,7 @@ impl fmt::Display for Failure {
             Self::LeftRunning => {
                 f.write_str("the caller left after it was sent, so it may have run")
             }
+            Self::LeftReading => f.write_str("the caller left before the response ended"),
             Self::Answered(status, _) if status.is_success() => {
                 f.write_str("the server reported an error inside a success")
             }

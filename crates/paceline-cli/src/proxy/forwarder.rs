@@ -11,13 +11,13 @@ use paceline::http::{Outcome, PaceLayer, PaceService, RequestBody, RequestOption
 use paceline_http::Signature;
 use tower::{Layer, ServiceExt};
 
-use super::call::Call;
+use super::call::{Call, Followed};
 use super::{Failure, Route, answer, options, rules};
 use crate::forward::{Client, Relay, Upgrade, Upload, relay};
 use crate::serve::Problem;
 
 /// The upstream's body, or one of ours.
-pub type Answer = Either<Relay<ResponseBody<Incoming>>, Full<Bytes>>;
+pub type Answer = Either<Followed<Relay<ResponseBody<Incoming>>>, Full<Bytes>>;
 
 /// One thread's connections to one upstream.
 pub struct Forwarder {
@@ -28,7 +28,15 @@ pub struct Forwarder {
 
 impl Forwarder {
     pub fn new(route: Arc<Route>) -> Self {
-        let pool = route.to.connector.client();
+        Self::through(route.to.connector.client(), route)
+    }
+
+    /// For clients that would not have used the environment's proxy.
+    pub fn direct(route: Arc<Route>) -> Self {
+        Self::through(route.to.connector.direct().client(), route)
+    }
+
+    fn through(pool: Client<RequestBody<Upload>>, route: Arc<Route>) -> Self {
         let client =
             PaceLayer::new(route.line.clone()).provider(route.provider).layer(pool.clone());
         Self { route, pool, client }
@@ -45,7 +53,7 @@ impl Forwarder {
         let is_from_aws_sdk = request.headers().contains_key("x-amz-date");
         let upgrade = Upgrade::take(&mut request);
         if let Err(problem) = self.prepare(&mut request, &call) {
-            call.end(Some(Failure::Rejected), None);
+            call.fail(Failure::Rejected);
             return problem.into_response().map(Either::Right);
         }
         if upgrade.is_some() {
@@ -61,8 +69,7 @@ impl Forwarder {
             Ok(response) => {
                 let mut response = relay(response);
                 let outcome = response.extensions_mut().remove::<Outcome>();
-                let failure = Failure::of_response(response.status(), outcome.as_ref());
-                call.end(failure, outcome.as_ref());
+                let mut response = call.respond(response, outcome.as_ref());
                 if let Some(answer) = outcome.as_ref().and_then(answer::shutting_down) {
                     return answer.map(Either::Right);
                 }
@@ -72,13 +79,10 @@ impl Forwarder {
                 if let Some(outcome) = outcome {
                     answer::annotate(&mut response, &outcome);
                 }
-                if failure.is_none() {
-                    response.body_mut().count_cut_in(self.route.outcomes.cuts());
-                }
                 response.map(Either::Left)
             }
             Err(error) => {
-                call.end(Some(Failure::of_error(&error)), Some(error.outcome()));
+                call.fail(Failure::of_error(&error));
                 answer::failure(&error, &self.route.line).map(Either::Right)
             }
         };

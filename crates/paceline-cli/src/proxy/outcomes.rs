@@ -3,7 +3,7 @@
 use std::collections::{HashMap, VecDeque};
 use std::hash::{Hash, Hasher};
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
 use http::Request;
@@ -22,7 +22,6 @@ const REORDERING: Duration = Duration::from_millis(100);
 #[derive(Default)]
 pub struct Outcomes {
     requests: AtomicU64,
-    cuts: Arc<AtomicU64>,
     /// Whether to notice that the program sent a failed request again, which means hashing each.
     follows_repeats: bool,
     ledger: Mutex<Ledger>,
@@ -80,18 +79,12 @@ impl Outcomes {
         }
     }
 
-    /// Counts the responses that began well and were cut short.
-    pub(super) fn cuts(&self) -> &Arc<AtomicU64> {
-        &self.cuts
-    }
-
     pub fn requests(&self) -> u64 {
         self.requests.load(Relaxed)
     }
 
     pub fn failures(&self) -> Vec<Count> {
-        let cuts = Count { failure: Failure::Cut, lost: self.cuts.load(Relaxed), repeated: 0 };
-        self.ledger().counts.iter().copied().chain((cuts.lost > 0).then_some(cuts)).collect()
+        self.ledger().counts.clone()
     }
 
     fn ledger(&self) -> MutexGuard<'_, Ledger> {

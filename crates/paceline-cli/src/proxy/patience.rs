@@ -1,7 +1,7 @@
 //! How long callers will wait, so that nothing is sent whose answer would come too late.
 //!
 //! A caller that leaves during an attempt cannot know that it ran, and sends it again. Where its
-//! timeout is known, a call is turned away in time. Where one is only suspected, the call sits out
+//! timeout is declared, a call is turned away in time. Where one is only suspected, the call sits out
 //! the time around it: either the caller leaves with nothing sent, or the call goes after all.
 
 use std::collections::HashMap;
@@ -26,7 +26,7 @@ const TIMEOUTS: [HeaderName; 3] = [
 /// Node's `fetch` waits this long for a response's head, whatever its SDK declares.
 const FETCH_TIMEOUT: Duration = Duration::from_secs(300);
 /// Libraries' defaults and the numbers that people choose, in seconds.
-const COMMON_TIMEOUTS: [u64; 8] = [5, 10, 15, 20, 30, 60, 120, 300];
+const COMMON_TIMEOUTS: [u64; 9] = [5, 10, 15, 20, 30, 60, 120, 300, 600];
 /// How late a busy client may be in acting on its timeout.
 const LATENESS: Duration = Duration::from_millis(300);
 /// One part in this many of a timeout is always kept for the answer, and one for waiting, so that
@@ -34,11 +34,6 @@ const LATENESS: Duration = Duration::from_millis(300);
 const PARTS: u32 = 10;
 /// Each call forgets this share of the slowest answer, which so halves in about 20 calls.
 const FADE: u64 = 32;
-/// A killed program's callers all leave together, so a timeout must show on separate occasions.
-const OCCASIONS_TO_KNOW: u32 = 3;
-const BETWEEN_OCCASIONS: Duration = Duration::from_secs(1);
-/// Callers that are turned away in time cannot show that they would now wait longer.
-const KNOWN_FOR: Duration = Duration::from_secs(300);
 /// Kinds of client that are told apart. Past it, all are learned anew.
 const MOST_CLIENTS: usize = 256;
 
@@ -84,14 +79,9 @@ pub struct Patience {
 struct Habits {
     /// The longest that a caller has waited for an answer.
     stayed: Duration,
-    departure: Option<Departure>,
-}
-
-#[derive(Clone, Copy)]
-struct Departure {
-    after: Duration,
-    occasions: u32,
-    latest_occasion: Instant,
+    /// When the latest caller to leave did so. One client may have several timeouts, or have been
+    /// killed, so this turns nobody away.
+    left_after: Option<Duration>,
 }
 
 impl Patience {
@@ -102,15 +92,11 @@ impl Patience {
         request: &Request<B>,
         signature: Option<Signature>,
     ) -> (Option<Duration>, Option<Blackouts>) {
-        let departure = self.has_departures.load(Relaxed).then(|| self.habits(caller).departure);
-        let departure = departure.flatten();
-        let learned = departure.filter(|it| {
-            it.occasions >= OCCASIONS_TO_KNOW && it.latest_occasion.elapsed() < KNOWN_FOR
-        });
-        let timeout = caller.declared.into_iter().chain(learned.map(|it| it.after)).min();
-        let to_answer = timeout.map(|timeout| last_start(timeout, self.need()));
+        let to_answer = caller.declared.map(|timeout| last_start(timeout, self.need()));
         let to_verify = signature.map(|it| it.life - it.life / PARTS);
-        let is_watched = timeout.is_some() || departure.is_some() || !request.method().is_safe();
+        let is_watched = caller.declared.is_some()
+            || self.has_departures.load(Relaxed)
+            || !request.method().is_safe();
         let blackouts = is_watched.then(|| {
             let patience = self.clone();
             Blackouts(Arc::new(move |is_safe| patience.blackout(caller, is_safe)))
@@ -119,15 +105,20 @@ impl Patience {
     }
 
     fn blackout(&self, caller: Caller, is_safe: bool) -> Option<Range<Instant>> {
-        let (Habits { stayed, departure }, need) = (self.habits(caller), self.need());
-        // A guess may idle the line once, which is worth it only to prevent a repeated effect.
+        let Habits { stayed, left_after } = self.habits(caller);
+        // The next answer may be slower than any so far.
+        let need = self.need() + self.need() / PARTS;
+        // A guess may idle the line once, which is worth it only to prevent a repeated effect. And
+        // a call that has sat one out must have time to finish before the next.
         let may_guess = !is_safe && caller.declared.is_none();
         let guesses = COMMON_TIMEOUTS.map(Duration::from_secs);
-        let guesses = guesses.into_iter().filter(|&timeout| may_guess && timeout > stayed);
-        let timeouts = guesses.chain(caller.declared).chain(departure.map(|it| it.after));
+        let guesses = guesses.array_windows().filter_map(|&[timeout, next]| {
+            (may_guess && timeout > stayed && timeout + 2 * LATENESS + need < next)
+                .then_some(timeout)
+        });
+        let timeouts = guesses.chain(caller.declared).chain(left_after);
         let timeout = timeouts.filter(|&it| it + LATENESS > caller.arrived.elapsed()).min()?;
-        // The next answer may be slower than any so far.
-        let start = last_start(timeout, need + need / PARTS + LATENESS.min(timeout / PARTS));
+        let start = last_start(timeout, need + LATENESS.min(timeout / PARTS));
         Some(caller.arrived + start..caller.arrived + timeout + LATENESS)
     }
 
@@ -139,32 +130,21 @@ impl Patience {
             self.need_micros.update(Relaxed, Relaxed, |peak| needed.max(peak - peak / FADE));
         }
         if elapsed > LATENESS {
-            self.change_habits(caller, |habits| {
-                habits.stayed = habits.stayed.max(elapsed - LATENESS);
-                if let Some(departure) = &mut habits.departure
-                    && elapsed > departure.after + LATENESS
-                {
-                    departure.occasions = 0;
-                }
-            });
+            self.change_habits(caller, |it| it.stayed = it.stayed.max(elapsed - LATENESS));
         }
     }
 
     pub fn note_departure(&self, caller: Caller) {
-        let (after, now) = (caller.arrived.elapsed(), Instant::now());
+        let after = caller.arrived.elapsed();
         // Sooner than that, the caller has changed its mind.
         if after < LATENESS {
             return;
         }
         self.has_departures.store(true, Relaxed);
-        self.change_habits(caller, |habits| match &mut habits.departure {
-            Some(known) if known.after.abs_diff(after) <= LATENESS.min(after / PARTS) => {
-                known.after = known.after.min(after);
-                if now - known.latest_occasion >= BETWEEN_OCCASIONS {
-                    (known.occasions, known.latest_occasion) = (known.occasions + 1, now);
-                }
-            }
-            other => *other = Some(Departure { after, occasions: 1, latest_occasion: now }),
+        self.change_habits(caller, |habits| {
+            // A caller is sometimes late in leaving, and never early.
+            let is_same = |known: &Duration| *known < after && after - *known <= LATENESS;
+            habits.left_after = habits.left_after.filter(is_same).or(Some(after));
         });
     }
 

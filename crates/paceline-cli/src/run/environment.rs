@@ -3,6 +3,8 @@
 use std::env;
 use std::ffi::OsString;
 use std::fs;
+use std::io::{self, Write};
+use std::path::Path;
 use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
@@ -22,12 +24,25 @@ pub fn given(name: &str) -> Option<OsString> {
     env::var_os(name).filter(|value| !value.is_empty())
 }
 
+/// Writes a new file that only its owner can change.
+pub fn write_file(path: &Path, contents: &[u8]) -> io::Result<()> {
+    let mut options = fs::File::options();
+    #[cfg(unix)]
+    std::os::unix::fs::OpenOptionsExt::mode(&mut options, 0o644);
+    options.write(true).create_new(true).open(path)?.write_all(contents)
+}
+
 /// Holds what the program reads, and is removed when dropped. Nothing in it is secret.
 pub struct Folder(TempDir);
 
 impl Folder {
     /// Sends the program's HTTPS to the proxy at `url`. If it fails, `command` is unchanged.
-    pub fn install(command: &mut Command, url: &str, hosts: &Hosts) -> Result<Self> {
+    pub fn install(
+        command: &mut Command,
+        url: &str,
+        hosts: &Hosts,
+        has_base_urls: bool,
+    ) -> Result<Self> {
         ensure!(!needs_socks(), "HTTPS goes through a SOCKS proxy, which is not supported");
         let files = Self::write(hosts).context("cannot write temporary files; set TMPDIR");
         let (folder, mut variables) = files?;
@@ -38,15 +53,21 @@ impl Folder {
         options.push(format!("{}--require {preload}", if options.is_empty() { "" } else { " " }));
         let own_modules = given("PYTHONPATH");
         let modules = own_modules.iter().flat_map(env::split_paths);
-        let modules = env::join_paths([path.join("python")].into_iter().chain(modules))?;
+        let modules = env::join_paths([path.to_owned()].into_iter().chain(modules))?;
 
-        let mut proxies = vec!["HTTPS_PROXY", "https_proxy"];
-        if hosts.has_plain_http() {
-            proxies.extend(["HTTP_PROXY", "http_proxy"]);
+        // The preloads let the program's own settings replace these. A base URL needs its exemption.
+        let exemptions = ["NO_PROXY", "no_proxy"].into_iter().filter(|_| !has_base_urls);
+        let names = variables.iter().map(|(name, _)| *name).chain(exemptions);
+        let mut added = Vec::from_iter(names.filter(|name| given(name).is_none()));
+        // Only the usual spelling is added, since the other would outrank what a script then sets.
+        let plain = hosts.has_plain_http().then_some(["http_proxy", "HTTP_PROXY"]);
+        for [usual, other] in [["HTTPS_PROXY", "https_proxy"]].into_iter().chain(plain) {
+            variables.push((usual, url.into()));
+            variables.extend(given(other).map(|_| (other, url.into())));
+            if [usual, other, "ALL_PROXY", "all_proxy"].into_iter().all(|it| given(it).is_none()) {
+                added.push(usual);
+            }
         }
-        variables.extend(proxies.into_iter().map(|name| (name, url.into())));
-        let added = variables.iter().map(|(name, _)| *name).chain(["NO_PROXY", "no_proxy"]);
-        let added = Vec::from_iter(added.filter(|name| given(name).is_none()));
         let regex = Vec::from_iter(hosts.choices().iter().map(Choice::as_regex)).join("|");
         command.envs(variables).env("NODE_OPTIONS", options).env("PYTHONPATH", modules);
         command.env("PACELINE_RUN_PROXY", url).env("PACELINE_RUN_ADDED", added.join(" "));
@@ -55,12 +76,17 @@ impl Folder {
     }
 
     fn write(hosts: &Hosts) -> Result<(Self, Vec<(&'static str, OsString)>)> {
-        let folder = tempfile::Builder::new().prefix("paceline-").tempdir()?;
+        let mut folder = tempfile::Builder::new();
+        // Whatever the umask, nobody else may change what a process with keys will load.
+        #[cfg(unix)]
+        folder.permissions(std::os::unix::fs::PermissionsExt::from_mode(0o755));
+        let folder = folder.prefix("paceline-").tempdir()?;
         let (path, certificate) = (folder.path(), hosts.authority.certificate_pem());
-        fs::create_dir(path.join("python"))?;
-        fs::write(path.join("python/sitecustomize.py"), PYTHON_PRELOAD)?;
-        fs::write(path.join("paceline.cjs"), NODE_PRELOAD)?;
-        fs::write(path.join("authority.pem"), &certificate)?;
+        write_file(&path.join("sitecustomize.py"), PYTHON_PRELOAD.as_bytes())?;
+        write_file(&path.join("paceline.cjs"), NODE_PRELOAD.as_bytes())?;
+        write_file(&path.join("authority.pem"), certificate.as_bytes())?;
+        // In the way of Python's cache, which would follow the umask.
+        write_file(&path.join("__pycache__"), b"")?;
         // Unlike the rest, which a program that changes its user must still read, it is private.
         tempfile::NamedTempFile::new_in(path)?.persist(path.join(UNPACED_FILE))?;
         let bundles = trust::write_bundles(path, &certificate)?;

@@ -65,6 +65,11 @@ pub struct Host {
     joined: OnceCell<()>,
     /// Set once we have tried its TLS.
     pub vetted: OnceCell<()>,
+    /// Whether a client has finished a handshake with us. Until then, each takes the lock.
+    pub is_trusted: AtomicBool,
+    pub first_handshakes: tokio::sync::Mutex<()>,
+    /// Whether one has then left without a word.
+    pub had_hang_up: AtomicBool,
     is_tunnelled: AtomicBool,
 }
 
@@ -126,6 +131,13 @@ impl Hosts {
         self.made().routes.clone()
     }
 
+    /// The chosen hosts that are tunnelled, of which the user has been told.
+    pub fn tunnelled(&self) -> Vec<Upstream> {
+        let made = self.made();
+        let hosts = made.hosts.values().filter(|host| host.is_tunnelled.load(Relaxed));
+        hosts.map(|host| host.origin.clone()).collect()
+    }
+
     /// The host that paces calls to `origin`, if there is to be one.
     pub async fn find(&self, origin: &Upstream) -> Option<Arc<Host>> {
         let host = self.find_or_make(origin)?;
@@ -169,6 +181,9 @@ impl Hosts {
             tls: OnceLock::new(),
             joined: OnceCell::new(),
             vetted: OnceCell::new(),
+            is_trusted: AtomicBool::new(false),
+            first_handshakes: tokio::sync::Mutex::new(()),
+            had_hang_up: AtomicBool::new(false),
             is_tunnelled: AtomicBool::new(false),
         });
         made.hosts.insert(key, host.clone());

@@ -74,7 +74,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
 
     let mut command = Command::new(program);
     command.args(arguments).envs(base_urls.iter().map(|it| (&it.variable.name, it.value())));
-    let folder = Folder::install(&mut command, &address.proxy_url(), &hosts);
+    let folder = Folder::install(&mut command, &address.proxy_url(), &hosts, !base_urls.is_empty());
     if let Err(error) = &folder
         && (base_urls.is_empty() || !hosts.named().is_empty())
     {

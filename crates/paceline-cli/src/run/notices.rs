@@ -38,6 +38,8 @@ pub fn watch(hosts: &Hosts, ended: Receiver<Infallible>) {
                     let cause = connect_trouble(route).unwrap_or_else(|| stall.cause.to_string());
                     narrator.stopped(now, cause, stall.remaining, waiting)
                 }
+                // Nothing waits any more, but nothing has resumed either.
+                None if line.stall.is_some() || connect_trouble(route).is_some() => None,
                 None => narrator.moving(now, !running),
             };
             if let Some(notice) = notice {

@@ -6,6 +6,7 @@ use std::time::Duration;
 use paceline::http::ErrorKind;
 
 use super::Hosts;
+use crate::forward::Upstream;
 use crate::proxy::{Count, Failure, Route};
 use crate::usage::say;
 
@@ -15,14 +16,26 @@ const LISTED_HOSTS: usize = 5;
 pub const HOW_TO_CONNECT: &str =
     "name the program's API with --host NAME, or give it a base URL with --env NAME=URL";
 
+const BYPASSED: &str = "a client went past the line, as it has its own certificate, roots, resolver \
+    or protocol; give it a base URL with --env NAME=URL";
+
 pub fn summarize(hosts: &Hosts) {
     let mut routes = hosts.routes();
     routes.retain(|route| route.outcomes.requests() > 0);
     routes.iter().for_each(|route| describe(route));
-    if routes.is_empty() {
+    let (unpaced, tunnelled) = (hosts.unpaced.ranked(), hosts.tunnelled());
+    let origins =
+        unpaced.iter().filter_map(|host| Upstream::parse(&format!("https://{host}")).ok());
+    let mut bypassed = Vec::from_iter(origins.filter(|origin| hosts.covers(origin)));
+    bypassed.retain(|origin| !tunnelled.iter().any(|it| it.has_origin_of(origin)));
+    for origin in bypassed.iter().take(LISTED_HOSTS) {
+        say(format_args!("{}: {BYPASSED}", origin.authority()));
+    }
+    let paced = routes.iter().map(|route| &route.to.upstream);
+    let reached = Vec::from_iter(paced.chain(&tunnelled).chain(&bypassed));
+    if reached.is_empty() {
         say(format_args!("no request came through; {HOW_TO_CONNECT}"));
     }
-    let unpaced = hosts.unpaced.ranked();
     if !unpaced.is_empty() {
         let (listed, rest) = unpaced.split_at(LISTED_HOSTS.min(unpaced.len()));
         let rest =
@@ -30,7 +43,7 @@ pub fn summarize(hosts: &Hosts) {
         say(format_args!("not paced, the busiest first: {}{rest}", listed.join(", ")));
     }
     for choice in hosts.named() {
-        if !routes.iter().any(|route| choice.covers(&route.to.upstream)) {
+        if !reached.iter().any(|origin| choice.covers(origin)) {
             say(format_args!(
                 "{choice} saw no request; check the name, and that the client obeys HTTPS_PROXY"
             ));

@@ -10,7 +10,7 @@ use rustls::pki_types::CertificateDer;
 use rustls_native_certs::load_certs_from_paths;
 use webpki_root_certs::TLS_SERVER_ROOT_CERTS as MOZILLA;
 
-use super::environment::given;
+use super::environment::{given, write_file};
 use crate::forward::USUAL_CERTIFICATES;
 
 /// What a variable must hold, beside our certificate, if the user has not set it.
@@ -51,7 +51,7 @@ pub fn write_bundles(folder: &Path, ours: &str) -> io::Result<Vec<(&'static str,
         };
         bundle.extend([b"\n", ours.as_bytes()].concat());
         let path = folder.join(name.to_lowercase() + ".pem");
-        fs::write(&path, bundle)?;
+        write_file(&path, &bundle)?;
         bundles.push((name, path));
     }
     Ok(bundles)

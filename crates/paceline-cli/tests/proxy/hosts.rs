@@ -146,11 +146,14 @@ async fn a_client_that_rejects_our_certificate_gets_a_tunnel_from_then_on() {
     let (api, roots) = secure_api(&[REFUSED], "http/1.1").await;
     let host = api.address.to_string();
     let mut job = Job::trusting(&["--host", &host], &roots).await;
-    assert!(job.tls(&host, roots.path(), "http/1.1").await.is_err());
+    let connect = || job.tls(&host, roots.path(), "http/1.1");
+    let connections: [_; 4] = tokio::join!(connect(), connect(), connect(), connect()).into();
+    assert_eq!(connections.iter().filter(|connection| connection.is_err()).count(), 1);
     let notice = read_until(job.child.stderr.as_mut().unwrap(), "\n").await;
     assert!(notice.contains("rejected") && notice.contains("SSL_CERT_FILE"), "{notice}");
     assert_eq!(get(job.tls(&host, roots.path(), "http/1.1").await.unwrap(), "/").await, "429");
-    assert!(!job.end().await.contains("rejected"));
+    let summary = job.end().await;
+    assert!(!summary.contains("rejected") && !summary.contains("no request"), "{summary}");
 }
 
 #[tokio::test]

@@ -5,6 +5,7 @@ use std::process::Stdio;
 use std::time::Duration;
 
 use http::{Request, Response, Uri};
+use http_body_util::BodyExt;
 use rustix::process::{Pid, Signal, kill_process};
 use tokio::io::AsyncWriteExt;
 use tokio::process::{Child, Command};
@@ -132,6 +133,32 @@ async fn the_summary_counts_callers_that_left_unless_they_came_back() {
     assert!(stderr.contains("2 calls, 0 retries, 1 failed"), "{stderr}");
     let cause = "1 failed, and 1 sent again by the program: the caller left after it was sent";
     assert!(stderr.contains(cause), "{stderr}");
+}
+
+#[tokio::test]
+async fn a_response_that_either_side_breaks_off_is_a_failure() {
+    for (is_cut, cause) in [(true, "the server cut"), (false, "the caller left before the resp")] {
+        let ((listener, address), mut command) =
+            (listen().await, shell(&[], "echo $OPENAI_BASE_URL; cat"));
+        let job = Job::start(command.env("OPENAI_BASE_URL", format!("http://{address}"))).await;
+        let begin = async {
+            let (mut upstream, _) = listener.accept().await.unwrap();
+            read_until(&mut upstream, "\r\n\r\n").await;
+            upstream.write_all(b"HTTP/1.1 200 OK\r\ncontent-length: 9\r\n\r\nhalf").await.unwrap();
+            upstream
+        };
+        let (response, mut upstream) =
+            tokio::join!(open(job.address, Request::get(&job.mount), ""), begin);
+        if is_cut {
+            drop(upstream);
+            assert!(soon(response.into_body().collect()).await.is_err());
+        } else {
+            drop(response);
+            let _ = soon(tokio::io::copy(&mut upstream, &mut tokio::io::sink())).await;
+        }
+        let (_, stderr) = job.end().await;
+        assert!(stderr.contains(&format!("1 failed: {cause}")), "{stderr}");
+    }
 }
 
 #[tokio::test]

@@ -66,6 +66,8 @@ fn server_tools_conversations_jobs_and_unknown_blocks_are_harmful() {
         (OpenAi, RESPONSES, &input(r#"{"content":[{"type":"yet_to_come"}]}"#)),
         (OpenAi, "/v1/threads/t/messages", "{}"),
         (OpenAi, "/v1/batches", "{}"),
+        (OpenAi, RESPONSES, r#"{"agent_reference":{"name":"a"}}"#),
+        (OpenAi, "/api/projects/p/applications/a/protocols/openai/responses", "{}"),
         (Anthropic, MESSAGES, r#"{"mcp_servers":[{}]}"#),
         (Anthropic, MESSAGES, r#"{"container":"c"}"#),
         (Anthropic, MESSAGES, r#"{"thread":{"type":"create"}}"#),

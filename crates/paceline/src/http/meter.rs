@@ -34,14 +34,18 @@ impl Drop for Meter {
 }
 
 /// The share of their input that recent calls with a cacheable prompt were charged for.
-///
-/// It starts at none: a prompt is marked for the cache in order to be used again.
-#[derive(Debug, Default)]
+#[derive(Debug)]
 pub(crate) struct CacheMisses(AtomicU64);
 
 impl CacheMisses {
     /// Each reply moves the share this part of the way to its own.
     const WEIGHT: f64 = 0.125;
+
+    /// A prompt is marked for the cache in order to be used again, so it is expected to hit. But
+    /// a ceiling that the user set must hold even if it does not.
+    pub fn new(has_ceiling: bool) -> Self {
+        Self(AtomicU64::new(f64::from(has_ceiling).to_bits()))
+    }
 
     pub(super) fn advance(&self, estimate: &Estimate) -> Advance {
         let Estimate { tokens, cacheable, .. } = *estimate;

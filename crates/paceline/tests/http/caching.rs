@@ -52,14 +52,18 @@ async fn neither_cached_input_nor_the_outputs_quota_holds_a_call_back() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn prompts_that_keep_missing_the_cache_are_reserved_in_full_again() {
-    let layer = layer_with(&[("cost_rate", "100000/min"), ("max_wait", "1h")]);
-    let script = Script::answering(layer.provider(Provider::Anthropic), |_| {
-        reply(200, &[], usage(50_000, 0))
-    });
-    seconds_for(&script, 30).await;
-    let send = || script.send(cached_prompt());
-    let _ = tokio::join!(send(), send(), send());
-    let times = script.times();
-    assert!(times[32] - times[30] > secs(55), "{:?}", times[32] - times[30]);
+async fn a_ceiling_reserves_a_cacheable_prompt_in_full_until_replies_show_hits() {
+    for (written, read, is_held) in [(50_000, 0, true), (0, 50_000, false)] {
+        let layer = layer_with(&[("cost_rate", "100000/min"), ("max_wait", "1h")]);
+        let layer = layer.provider(Provider::Anthropic);
+        let script = Script::answering(layer, move |_| reply(200, &[], usage(written, read)));
+        let three_at_once = async || {
+            let (start, send) = (Instant::now(), || script.send(cached_prompt()));
+            let _unread = tokio::join!(send(), send(), send());
+            start.elapsed()
+        };
+        assert!(three_at_once().await >= secs(30));
+        seconds_for(&script, 30).await;
+        assert_eq!(three_at_once().await >= secs(30), is_held);
+    }
 }

@@ -75,26 +75,27 @@ async fn an_unsafe_call_sits_out_a_common_timeout_until_a_caller_has_outwaited_i
 }
 
 #[tokio::test(start_paused = true)]
-async fn callers_that_leave_together_cause_a_blackout_but_turn_nobody_away() {
+async fn callers_that_leave_cause_a_blackout_but_turn_nobody_away() {
     let patience = Arc::<Patience>::default();
-    leave_after(&patience, 64, 3 * SECOND).await;
+    for late in [0, 100, 200] {
+        leave_after(&patience, 8, 3 * SECOND + Duration::from_millis(late)).await;
+    }
     assert_eq!(blackout(&patience, true), Some(2700..3300));
     assert_eq!(max_elapsed(&patience, &[]), None);
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_timeout_seen_three_times_is_known_for_that_client_until_it_is_outwaited_or_old() {
-    for is_outwaited in [true, false] {
-        let patience = Arc::<Patience>::default();
-        for _ in 0..3 {
-            leave_after(&patience, 1, 3 * SECOND).await;
+async fn a_slow_call_that_sits_out_a_guess_can_finish_before_the_next() {
+    for tenths in (1..400).step_by(3) {
+        let (patience, need) = (Patience::default(), Duration::from_millis(100) * tenths);
+        answer_after(&patience, need, Duration::ZERO).await;
+        let (caller, _) = arrive(&[]);
+        while let Some(blackout) = patience.blackout(caller, false) {
+            tokio::time::sleep_until(blackout.end).await;
+            let age = caller.arrived.elapsed();
+            let next = COMMON_TIMEOUTS.map(Duration::from_secs).into_iter().find(|it| *it > age);
+            assert!(age + need < next.unwrap(), "{need:?} at {age:?}");
+            assert!(patience.blackout(caller, false).is_none_or(|it| it.start > Instant::now()));
         }
-        assert_eq!(max_elapsed(&patience, &[]), Some(Duration::from_millis(2700)));
-        assert_eq!(max_elapsed(&patience, &[("user-agent", "other")]), None);
-        match is_outwaited {
-            true => answer_after(&patience, 4 * SECOND, Duration::ZERO).await,
-            false => advance(KNOWN_FOR).await,
-        }
-        assert_eq!(max_elapsed(&patience, &[]), None);
     }
 }

@@ -1,6 +1,7 @@
 //! `CONNECT`: a connection that is paced if it carries HTTP to a chosen host, and else tunnelled.
 
 use std::io;
+use std::sync::Once;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
@@ -13,11 +14,12 @@ use tokio::net::TcpStream;
 use tokio::time::timeout;
 use tokio_util::io::InspectReader;
 
-use super::{Inside, challenge, intercept};
+use super::{Inside, Way, challenge, intercept};
 use crate::forward::{Connector, Upstream, root_cause};
 use crate::run::choice::origin;
 use crate::run::trust::upstream_roots;
-use crate::serve::{Accepted, BoxError, Problem};
+use crate::serve::{Accepted, BoxError, Problem, lack_of_descriptors};
+use crate::usage::say;
 
 const ESTABLISHED: &[u8] = b"HTTP/1.1 200 Connection established\r\n\r\n";
 /// From our preloads, which hand their socket to TLS at once and so cannot read an answer.
@@ -30,7 +32,8 @@ const TUNNEL_BUFFER: usize = 32 << 10;
 
 struct Connect {
     authority: Authority,
-    is_authorized: bool,
+    /// `None` without the token.
+    way: Option<Way>,
     is_quiet: bool,
     /// It reads none of the variables that would make it trust us.
     is_distrustful: bool,
@@ -53,12 +56,10 @@ pub async fn serve(mut client: Accepted, door: &Inside) {
         let problem = Problem::bad_request("CONNECT takes a host and a port");
         return client.refuse(problem.into_response()).await;
     };
-    if !connect.is_authorized {
-        return client.refuse(challenge()).await;
-    }
+    let Some(way) = connect.way else { return client.refuse(challenge()).await };
     let is_chosen = door.hosts.covers(&secure) && !door.is_own(&secure) && !connect.is_distrustful;
     if !is_chosen {
-        return tunnel(client, door, &secure, &[], !connect.is_quiet).await;
+        return tunnel(client, door, way, &secure, &[], !connect.is_quiet).await;
     }
     if !connect.is_quiet && client.stream.write_all(ESTABLISHED).await.is_err() {
         return;
@@ -70,12 +71,12 @@ pub async fn serve(mut client: Accepted, door: &Inside) {
         Err(_) => 0,
     };
     let declined = match &start[..length] {
-        [TLS_HANDSHAKE, ..] => intercept::tls(client, door, &secure).await,
-        start if is_http1(start) => intercept::plain(client, door, &plain).await,
+        [TLS_HANDSHAKE, ..] => intercept::tls(client, door, way, &secure).await,
+        start if is_http1(start) => intercept::plain(client, door, way, &plain).await,
         _ => Some((client, Vec::new())),
     };
     if let Some((client, read)) = declined {
-        tunnel(client, door, &secure, &read, false).await;
+        tunnel(client, door, way, &secure, &read, false).await;
     }
 }
 
@@ -113,7 +114,7 @@ impl Connect {
         let is_git = agent.starts_with(b"git/") && std::env::var_os("GIT_SSL_CAINFO").is_none();
         Some(Self {
             authority: request.path?.parse().ok().filter(|it: &Authority| it.port().is_some())?,
-            is_authorized: header("proxy-authorization").is_some_and(|it| door.address.accepts(it)),
+            way: header("proxy-authorization").and_then(|it| door.address.admit(it)),
             is_quiet: header(QUIET).is_some(),
             is_distrustful: is_git || agent.starts_with(b"Wget/"),
         })
@@ -121,15 +122,30 @@ impl Connect {
 }
 
 /// Joins the client to its host, to which `read` is sent first.
-async fn tunnel(mut client: Accepted, door: &Inside, to: &Upstream, read: &[u8], answers: bool) {
+async fn tunnel(
+    mut client: Accepted,
+    door: &Inside,
+    way: Way,
+    to: &Upstream,
+    read: &[u8],
+    answers: bool,
+) {
     let is_own = door.is_own(to);
     let turns =
         if is_own { Default::default() } else { door.hosts.unpaced.counter(to.authority()) };
-    let dial = async { Connector::new(to, upstream_roots)?.dial().await };
+    let dial = async { way.of(Connector::new(to, upstream_roots)?).dial().await };
     let mut server = match dial.await {
         Ok(server) => TokioIo::new(server),
-        Err(error) if answers => return client.refuse(unreachable(&error)).await,
-        Err(_) => return,
+        Err(error) => {
+            static TOLD: Once = Once::new();
+            if lack_of_descriptors().is_some() {
+                TOLD.call_once(|| say("out of file descriptors, of which each connection takes two; raise `ulimit -Hn`"));
+            }
+            if answers {
+                client.refuse(unreachable(&error)).await;
+            }
+            return;
+        }
     };
     // A client that speaks after its server has is most likely making a request.
     let server_spoke = AtomicBool::new(true);

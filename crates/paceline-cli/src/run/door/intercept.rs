@@ -2,6 +2,7 @@
 
 use std::io;
 use std::net::SocketAddr;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 use http::header::CONNECTION;
@@ -13,7 +14,7 @@ use tokio::net::TcpStream;
 use tokio::time::timeout;
 use tokio_rustls::server::StartHandshake;
 
-use super::Inside;
+use super::{Inside, Way};
 use crate::forward::Upstream;
 use crate::proxy::Answer;
 use crate::run::hosts::Host;
@@ -25,46 +26,65 @@ const VETTING_PATIENCE: Duration = Duration::from_secs(2);
 /// A client that hangs up this soon, and has asked nothing, did not like the certificate.
 const AT_ONCE: Duration = Duration::from_secs(1);
 
-const REJECTED: &str = "a client rejected paceline's certificate; have it trust the file named in \
+const REJECTED: &str = "a client rejected paceline's certificate, and lost that connection; have it trust the file named in \
     SSL_CERT_FILE, or give it a base URL with --env NAME=URL";
 
 /// A connection that is to be tunnelled after all, and what has been read from it.
 pub type Declined = (Accepted, Vec<u8>);
 
-pub async fn plain(client: Accepted, door: &Inside, origin: &Upstream) -> Option<Declined> {
+pub async fn plain(
+    client: Accepted,
+    door: &Inside,
+    way: Way,
+    origin: &Upstream,
+) -> Option<Declined> {
     let Some(host) = door.hosts.find(origin).await else { return Some((client, Vec::new())) };
-    converse(client.into_socket(), &StandIn { door, host: &host }).await;
+    converse(client.into_socket(), &StandIn { door, way, host: &host }).await;
     None
 }
 
-pub async fn tls(mut client: Accepted, door: &Inside, origin: &Upstream) -> Option<Declined> {
+pub async fn tls(
+    mut client: Accepted,
+    door: &Inside,
+    way: Way,
+    origin: &Upstream,
+) -> Option<Declined> {
     let (mut read, patience) = (Vec::new(), client.read_timeout());
     let hello = timeout(patience, read_hello(&mut client.stream, &mut read)).await;
     let hello = hello.ok().flatten().filter(offers_http1);
     let Some(hello) = hello else { return Some((client, read)) };
     let Some(host) = door.hosts.find(origin).await else { return Some((client, read)) };
     // The client cannot be handed over once it has our certificate, so the host's is tried first.
-    let forwarder = door.forwarder(host.route("/"));
+    let forwarder = door.forwarder(host.route("/"), way);
     host.vetted
         .get_or_init(async || drop(timeout(VETTING_PATIENCE, forwarder.warm_up()).await))
         .await;
+    // Until one has trusted us they go singly, so that a rejection costs one connection and not all.
+    let turn = match host.is_trusted.load(Relaxed) {
+        true => None,
+        false => timeout(VETTING_PATIENCE, host.first_handshakes.lock()).await.ok(),
+    };
+    let turn = turn.filter(|_| !host.is_trusted.load(Relaxed));
     let config = host.tls(&door.hosts.authority).filter(|_| !host.is_tunnelled());
     let Some(config) = config else { return Some((client, read)) };
 
     let began = Instant::now();
     let handshake = StartHandshake::from_parts(hello, client.into_socket()).into_stream(config);
-    let hung_up = match timeout(patience, handshake).await {
-        Ok(Ok(stream)) => converse(Box::new(stream), &StandIn { door, host: &host }).await == 0,
-        Ok(Err(error)) if is_about_tls(&error) => {
-            host.tunnel(REJECTED);
-            return None;
+    // Some clients give no reason. But neither does one that has been cancelled, or had a
+    // connection to spare, so a hang-up counts only while no client has made a request.
+    let is_suspect = || began.elapsed() < AT_ONCE && !host.has_had_requests();
+    let is_rejected = match timeout(patience, handshake).await {
+        Ok(Ok(stream)) => {
+            host.is_trusted.store(true, Relaxed);
+            drop(turn);
+            let requests = converse(Box::new(stream), &StandIn { door, way, host: &host }).await;
+            // The first may have been a check that the host is up.
+            requests == 0 && is_suspect() && host.had_hang_up.swap(true, Relaxed)
         }
-        Ok(Err(_)) => true,
+        Ok(Err(error)) => is_about_tls(&error) || is_suspect(),
         Err(_) => false,
     };
-    // Some clients give no reason. But so does one that has been cancelled, or had a connection
-    // to spare, so this counts only while no client has shown its trust.
-    if hung_up && began.elapsed() < AT_ONCE && !host.has_had_requests() {
+    if is_rejected {
         host.tunnel(REJECTED);
     }
     None
@@ -99,6 +119,7 @@ fn is_about_tls(error: &io::Error) -> bool {
 
 struct StandIn<'a> {
     door: &'a Inside,
+    way: Way,
     host: &'a Host,
 }
 
@@ -106,7 +127,7 @@ impl Handler for StandIn<'_> {
     type Body = Answer;
 
     async fn handle(&self, request: Request<Incoming>, _: SocketAddr) -> Response<Answer> {
-        let forwarder = self.door.forwarder(self.host.route(request.uri().path()));
+        let forwarder = self.door.forwarder(self.host.route(request.uri().path()), self.way);
         let mut response = forwarder.forward(request).await;
         let has_failed = response.status().as_u16() >= 400;
         if has_failed && self.host.origin.is_tls() && self.host.needs_clients_tls() {

@@ -19,7 +19,7 @@ use hyper::body::Incoming;
 use subtle::ConstantTimeEq;
 
 use super::{Hosts, choice};
-use crate::forward::Upstream;
+use crate::forward::{Connector, Upstream};
 use crate::proxy::{Answer, Forwarder, Route};
 use crate::routing::Mounts;
 use crate::serve::{self, Accepted, Entrance, Guard, Handler, Problem};
@@ -42,12 +42,28 @@ impl Address {
         format!("http://paceline:{}@{}", self.token, self.socket)
     }
 
-    fn accepts(&self, authorization: &[u8]) -> bool {
-        let encoded = authorization.rsplit(|byte| *byte == b' ').next().unwrap_or_default();
-        let credentials = BASE64_STANDARD.decode(encoded).unwrap_or_default();
-        credentials
-            .strip_prefix(b"paceline:")
-            .is_some_and(|it| it.ct_eq(self.token.as_bytes()).into())
+    /// The way that the client asks for, if it has the token.
+    fn admit(&self, authorization: &[u8]) -> Option<Way> {
+        let encoded = authorization.rsplit(|byte| *byte == b' ').next()?;
+        let credentials = String::from_utf8(BASE64_STANDARD.decode(encoded).ok()?).ok()?;
+        let (user, token) = credentials.split_once(':')?;
+        let way = if user == "direct" { Way::Direct } else { Way::Usual };
+        bool::from(token.as_bytes().ct_eq(self.token.as_bytes())).then_some(way)
+    }
+}
+
+/// How a client would have reached its host alone.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+enum Way {
+    /// Through any proxy that the environment names.
+    Usual,
+    /// Past it. A preload says so by its user name.
+    Direct,
+}
+
+impl Way {
+    fn of(self, connector: Connector) -> Connector {
+        if self == Self::Direct { connector.direct() } else { connector }
     }
 }
 
@@ -60,7 +76,7 @@ struct Inside {
     hosts: Arc<Hosts>,
     mounts: Mounts<Mount>,
     /// By the address of their route, which they keep alive.
-    forwarders: Mutex<HashMap<usize, Arc<Forwarder>>>,
+    forwarders: Mutex<HashMap<(usize, Way), Arc<Forwarder>>>,
     passers: pass::Clients,
 }
 
@@ -87,10 +103,11 @@ impl Entrance for Door {
 }
 
 impl Inside {
-    fn forwarder(&self, route: &Arc<Route>) -> Arc<Forwarder> {
+    fn forwarder(&self, route: &Arc<Route>, way: Way) -> Arc<Forwarder> {
         let mut forwarders = self.forwarders.lock().unwrap_or_else(PoisonError::into_inner);
-        let new = || Arc::new(Forwarder::new(route.clone()));
-        forwarders.entry(Arc::as_ptr(route).addr()).or_insert_with(new).clone()
+        let new = if way == Way::Direct { Forwarder::direct } else { Forwarder::new };
+        let known = forwarders.entry((Arc::as_ptr(route).addr(), way));
+        known.or_insert_with(|| Arc::new(new(route.clone()))).clone()
     }
 
     fn is_own(&self, origin: &Upstream) -> bool {
@@ -105,7 +122,7 @@ impl Inside {
             Err(problem) => return problem.into_response().map(Either::Right),
         };
         let asked = request.uri().clone();
-        let mut response = self.forwarder(mount.route()).forward(request).await;
+        let mut response = self.forwarder(mount.route(), Way::Usual).forward(request).await;
         mount.keep_links(&asked, response.headers_mut());
         response
     }
@@ -122,17 +139,17 @@ impl Handler for Inside {
             return self.serve_base_url(request).await.map(Either::Left);
         };
         let authorization = request.headers().get(PROXY_AUTHORIZATION);
-        if !authorization.is_some_and(|it| self.address.accepts(it.as_bytes())) {
+        let Some(way) = authorization.and_then(|it| self.address.admit(it.as_bytes())) else {
             return challenge().map(|body| Either::Left(Either::Right(body)));
-        }
+        };
         match self.hosts.find(&origin).await {
             Some(host) => {
-                let forwarder = self.forwarder(host.route(request.uri().path()));
+                let forwarder = self.forwarder(host.route(request.uri().path()), way);
                 forwarder.forward(request).await.map(Either::Left)
             }
             None => {
                 self.hosts.unpaced.add(origin.authority(), 1);
-                self.passers.forward(&origin, request).await.map(Either::Right)
+                self.passers.forward(&origin, way, request).await.map(Either::Right)
             }
         }
     }

@@ -10,6 +10,7 @@ use http::{Request, Response, StatusCode};
 use http_body_util::Either;
 use hyper::body::{Frame, Incoming};
 
+use super::Way;
 use crate::forward::{Client, Destination, Relay, Upgrade, Upstream, relay};
 use crate::run::trust::upstream_roots;
 use crate::serve::BoxError;
@@ -37,11 +38,16 @@ impl hyper::body::Body for Severed {
 type Passer = Arc<(Destination, Client<Incoming>)>;
 
 #[derive(Default)]
-pub struct Clients(Mutex<HashMap<String, Passer>>);
+pub struct Clients(Mutex<HashMap<(String, Way), Passer>>);
 
 impl Clients {
-    pub async fn forward(&self, origin: &Upstream, request: Request<Incoming>) -> Response<Body> {
-        match self.send(origin, request).await {
+    pub async fn forward(
+        &self,
+        origin: &Upstream,
+        way: Way,
+        request: Request<Incoming>,
+    ) -> Response<Body> {
+        match self.send(origin, way, request).await {
             Ok(response) => response.map(Either::Left),
             // Alone, the client would get no response either.
             Err(_) => {
@@ -55,9 +61,10 @@ impl Clients {
     async fn send(
         &self,
         origin: &Upstream,
+        way: Way,
         mut request: Request<Incoming>,
     ) -> Result<Response<Relay<Incoming>>, BoxError> {
-        let (to, client) = &*self.passer(origin)?;
+        let (to, client) = &*self.passer(origin, way)?;
         let upgrade = Upgrade::take(&mut request);
         to.address(&mut request).or(Err("the target is not a path"))?;
         if upgrade.is_some() {
@@ -70,9 +77,9 @@ impl Clients {
         Ok(response)
     }
 
-    fn passer(&self, origin: &Upstream) -> anyhow::Result<Passer> {
+    fn passer(&self, origin: &Upstream, way: Way) -> anyhow::Result<Passer> {
         let mut passers = self.0.lock().unwrap_or_else(PoisonError::into_inner);
-        let name = origin.to_string();
+        let name = (origin.to_string(), way);
         if let Some(passer) = passers.get(&name) {
             return Ok(passer.clone());
         }
@@ -80,7 +87,7 @@ impl Clients {
             passers.clear();
         }
         let to = Destination::as_written(String::new(), origin, upstream_roots)?;
-        let client = to.connector.wary_client();
+        let client = way.of(to.connector.clone()).wary_client();
         Ok(passers.entry(name).or_insert(Arc::new((to, client))).clone())
     }
 }
