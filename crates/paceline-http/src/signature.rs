@@ -49,6 +49,7 @@ impl Found {
 }
 
 fn in_headers(headers: &HeaderMap) -> Option<Found> {
+    headers.keys().find(|name| matches!(name.as_str(), "authorization" | "signature-input"))?;
     // RFC 9421 and its draft.
     let message = |text: &str| {
         let covers_host = ["host", "@authority", "@target-uri"].iter().any(|it| text.contains(it));

@@ -50,7 +50,7 @@ impl Forwarder {
     pub async fn forward(&self, request: Request<Incoming>) -> Response<Answer> {
         let mut request = request.map(Upload::new);
         let mut call = Call::begin(&self.route, &request);
-        let is_from_aws_sdk = request.headers().contains_key("x-amz-date");
+        let is_from_aws_sdk = request.headers().keys().any(|name| name.as_str() == "x-amz-date");
         let upgrade = Upgrade::take(&mut request);
         if let Err(problem) = self.prepare(&mut request, &call) {
             call.fail(Failure::Rejected);

@@ -10,19 +10,12 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
-use http::header::{ACCEPT_LANGUAGE, HeaderName, USER_AGENT};
 use http::{HeaderMap, HeaderValue, Request};
 use paceline::http::{Blackouts, Outcome};
 use paceline_http::Signature;
 use tokio::time::Instant;
 use xxhash_rust::xxh3::xxh3_64;
 
-/// In seconds, from the OpenAI and Anthropic SDKs, the more exact first, and from Google's.
-const TIMEOUTS: [HeaderName; 3] = [
-    HeaderName::from_static("x-stainless-read-timeout"),
-    HeaderName::from_static("x-stainless-timeout"),
-    HeaderName::from_static("x-server-timeout"),
-];
 /// Node's `fetch` waits this long for a response's head, whatever its SDK declares.
 const FETCH_TIMEOUT: Duration = Duration::from_secs(300);
 /// Libraries' defaults and the numbers that people choose, in seconds.
@@ -48,11 +41,22 @@ pub struct Caller {
 
 impl Caller {
     pub fn of(headers: &HeaderMap) -> Self {
-        let agent = headers.get(USER_AGENT).map_or(&[][..], HeaderValue::as_bytes);
-        let declared = TIMEOUTS.iter().find_map(|name| seconds(headers.get(name)?));
-        let is_fetch = headers.get(ACCEPT_LANGUAGE).is_some_and(|languages| languages == "*")
-            || matches!(agent, b"node" | b"undici")
-            || headers.get("x-stainless-runtime").is_some_and(|runtime| runtime == "node");
+        let (mut agent, mut is_fetch, mut timeouts) = (&[][..], false, [None; 3]);
+        // One pass costs less than a lookup of each.
+        for (name, value) in headers {
+            match name.as_str() {
+                "user-agent" => agent = value.as_bytes(),
+                "accept-language" => is_fetch |= value == "*",
+                "x-stainless-runtime" => is_fetch |= value == "node",
+                // From the OpenAI and Anthropic SDKs, the more exact first, and from Google's.
+                "x-stainless-read-timeout" => timeouts[0] = seconds(value),
+                "x-stainless-timeout" => timeouts[1] = seconds(value),
+                "x-server-timeout" => timeouts[2] = seconds(value),
+                _ => {}
+            }
+        }
+        is_fetch |= matches!(agent, b"node" | b"undici");
+        let declared = timeouts.into_iter().flatten().next();
         let declared = declared.into_iter().chain(is_fetch.then_some(FETCH_TIMEOUT)).min();
         Self { client: xxh3_64(agent), declared, arrived: Instant::now() }
     }
