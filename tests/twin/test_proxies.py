@@ -74,7 +74,10 @@ def test_a_proxy_that_the_program_sets_wins(rig: Rig, corporate_proxy: str, clie
 
 @pytest.mark.parametrize("runtime", ["node20", "node22"])
 def test_a_proxy_in_nodes_env_file_wins(rig: Rig, corporate_proxy: str, runtime: str) -> None:
-    jobs = [Job("axios_env_file", f"{url}/items", name=name) for name, url in (("a", KNOWN), ("b", UNKNOWN))]
+    jobs = [
+        Job("axios_env_file", f"{url}/items", name=name)
+        for name, url in (("a", KNOWN), ("b", UNKNOWN))
+    ]
     twins = rig.twins(*jobs, runtime=runtime, files={".env": f"HTTPS_PROXY={corporate_proxy}\n"})
     for job in jobs:
         assert_route(twins, job, proxied=True)

@@ -45,14 +45,11 @@ fn summarize_proxied(side: &Proxied, upstream: &Upstream) -> Summary {
 }
 
 fn summarize_gated(Api { side, .. }: &Api<Gated>) -> Summary {
-    let guards = [
-        side.client.rate.map(|rate| format!("{rate} for each client")),
-        side.total.rate.map(|rate| format!("{rate} in all")),
-        side.store.as_ref().map(|store| format!("keys in {}", store.kind())),
-        Some("load shedding".into()),
-    ];
-    let guards = Vec::from_iter(guards.into_iter().flatten());
-    let rules = side.priorities.rules.iter().map(|rule| rule.name.clone()).collect();
+    let each = side.client.rates.iter().map(|rate| format!("{rate} for each client"));
+    let all = side.total.rates.iter().map(|rate| format!("{rate} in all"));
+    let keys = side.store.as_ref().map(|store| format!("keys in {}", store.kind()));
+    let guards = Vec::from_iter(each.chain(all).chain(keys).chain(["load shedding".into()]));
+    let rules = side.rules.iter().map(|(name, _)| name.clone()).collect();
     (format!("behind {}", guards.join(", ")), json!({ "guards": guards }), rules)
 }
 

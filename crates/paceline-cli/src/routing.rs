@@ -38,10 +38,19 @@ impl<T> Mounts<T> {
 }
 
 /// The requests that a rule is for.
+#[derive(Clone)]
 pub struct Selector {
     /// Empty for any.
     pub methods: Vec<Method>,
     pub path: Pattern,
+}
+
+impl Selector {
+    /// Every request under `prefix`.
+    pub fn under(prefix: &str) -> Self {
+        let parts = segments(prefix).chain([ANY_REST]).map(str::to_owned);
+        Self { methods: Vec::new(), path: Pattern(parts.collect()) }
+    }
 }
 
 /// A request as rules see it. Servers disagree on what an odd path means, so it has two readings:
@@ -60,18 +69,25 @@ impl<'a> Asked<'a> {
     /// Whether some server could take it for one of the rule's. Enough for a restriction.
     pub fn may_be(&self, rule: &Selector) -> bool {
         let matches = |path| rule.path.matches(path, str::eq_ignore_ascii_case);
-        (rule.methods.is_empty() || rule.methods.contains(self.method))
+        // Frameworks answer HEAD with GET's handler, and some read a method in any case.
+        let covers = |method: &Method| {
+            method.as_str().eq_ignore_ascii_case(self.method.as_str())
+                || (method == Method::GET && self.method == Method::HEAD)
+        };
+        (rule.methods.is_empty() || rule.methods.iter().any(covers))
             && (matches(self.path) || self.resolved.as_deref().is_some_and(matches))
     }
 
     /// Whether every server would, given that some could. A privilege needs this.
     pub fn surely_is(&self, rule: &Selector) -> bool {
-        (self.resolved.is_none() || has_one_reading(self.path))
+        (rule.methods.is_empty() || rule.methods.contains(self.method))
+            && (self.resolved.is_none() || has_one_reading(self.path))
             && rule.path.matches(self.path, |a, b| a == b)
     }
 }
 
 /// A path whose segments are words, `*` for any one, or a last `**` for any number.
+#[derive(Clone)]
 pub struct Pattern(Vec<String>);
 
 impl Pattern {

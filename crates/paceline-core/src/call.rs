@@ -151,7 +151,7 @@ impl<L: AsRef<Line> + Clock> Call<L> {
     /// Begins a call. It holds nothing until it is polled.
     #[inline]
     pub fn new(line: L, mut options: CallOptions) -> Self {
-        let settings = &line.as_ref().settings;
+        let settings = line.as_ref().settings();
         options.deadline = options.deadline.or(settings.deadline);
         options.max_elapsed = options.max_elapsed.or(settings.max_elapsed);
         options.attempt_timeout = options.attempt_timeout.or(settings.attempt_timeout);

@@ -1,6 +1,6 @@
 //! The shared line: a gate for healthy calls, and a lock for the rest.
 
-use std::sync::PoisonError;
+use std::sync::{OnceLock, PoisonError};
 
 use crate::ceiling::Ceiling;
 use crate::gate::{Gate, Stripe};
@@ -13,13 +13,20 @@ use crate::{BreakerListener, Clock, Reason, SettingError, Settings, Snapshot};
 /// A driver makes a [`Call`](crate::Call) for each call and carries out its steps.
 #[derive(Debug)]
 pub struct Line {
-    pub(crate) settings: Settings,
+    settings: Edition,
     pub(crate) ceiling: Ceiling,
     gate: Gate,
     /// The key that the gate serves. It never changes once the gate has opened.
     gate_key: AtomicU64,
     state: Mutex<State>,
     pub(crate) listeners: Vec<BreakerListener>,
+}
+
+/// Settings, and any that have replaced them. Calls borrow them, so the old ones must stay.
+#[derive(Debug)]
+struct Edition {
+    settings: Settings,
+    next: OnceLock<Box<Edition>>,
 }
 
 impl AsRef<Line> for Line {
@@ -42,13 +49,40 @@ impl Line {
             gate_key: AtomicU64::new(0),
             state: Mutex::new(State::new(&settings, seed)),
             listeners: Vec::new(),
-            settings,
+            settings: Edition { settings, next: OnceLock::new() },
         })
     }
 
-    /// The settings that the line was made with.
+    /// The settings that the line was made with, or last [given](Self::reconfigure).
+    #[inline]
     pub fn settings(&self) -> &Settings {
-        &self.settings
+        &self.latest().settings
+    }
+
+    #[inline]
+    fn latest(&self) -> &Edition {
+        let mut edition = &self.settings;
+        while let Some(next) = edition.next.get() {
+            edition = next;
+        }
+        edition
+    }
+
+    /// Replaces the settings, also for calls that already wait, and keeps all that was learned.
+    /// It is for a rare change, such as an edited file: each leaves a few hundred bytes behind.
+    ///
+    /// # Errors
+    /// A setting is unusable.
+    pub fn reconfigure(&self, settings: Settings, clock: &impl Clock) -> Result<(), SettingError> {
+        settings.validate()?;
+        let (rate, burst) = (settings.rate, settings.burst);
+        self.locked(clock, |state| {
+            let old = self.latest();
+            state.reconfigure(&old.settings, &settings);
+            let _ = old.next.set(Box::new(Edition { settings, next: OnceLock::new() }));
+        });
+        self.ceiling.set_burst(burst.into());
+        self.set_rate(rate, clock)
     }
 
     /// The line's totals and present state.

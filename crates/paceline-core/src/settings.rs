@@ -242,7 +242,9 @@ pub struct SettingError {
 }
 
 impl SettingError {
-    pub(crate) fn new(setting: &str, problem: impl Into<String>) -> Self {
+    /// For the crates that build on this one.
+    #[doc(hidden)]
+    pub fn new(setting: &str, problem: impl Into<String>) -> Self {
         Self { setting: setting.to_owned(), problem: problem.into() }
     }
 

@@ -97,6 +97,19 @@ impl State {
         }
     }
 
+    pub fn reconfigure(&mut self, old: &Settings, new: &Settings) {
+        let Self { breaker, cost_ceiling, max_concurrency, fails_fast, has_budget, .. } =
+            Self::new(new, 0);
+        (self.max_concurrency, self.fails_fast, self.has_budget) =
+            (max_concurrency, fails_fast, has_budget);
+        if new.breaker != old.breaker {
+            self.breaker = breaker;
+        }
+        let level = self.cost_ceiling.map_or(f64::INFINITY, |bucket| bucket.level(self.now));
+        self.cost_ceiling = cost_ceiling
+            .map(|full| Bucket::new(full.size, full.per_second, level.min(full.size), self.now));
+    }
+
     /// Moves the time on, and counts it for every call that waited through it.
     pub fn advance_to(&mut self, now: Moment) {
         let waiting = self.queue.unserved() + self.totals.sleeping;

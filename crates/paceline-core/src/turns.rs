@@ -117,6 +117,22 @@ pub struct QuotaSnapshot {
     pub clients: u64,
 }
 
+impl QuotaSnapshot {
+    /// The counters of two quotas that a request must both pass.
+    #[doc(hidden)]
+    #[must_use]
+    pub fn and(self, other: Self) -> Self {
+        Self {
+            admitted: self.admitted.max(other.admitted),
+            refused: self.refused + other.refused,
+            turns_kept: self.turns_kept + other.turns_kept,
+            turns_lapsed: self.turns_lapsed + other.turns_lapsed,
+            reservations: self.reservations + other.reservations,
+            clients: self.clients.max(other.clients),
+        }
+    }
+}
+
 /// One quota as it stands for one client.
 #[derive(Clone, Copy)]
 struct View<'a> {
@@ -214,6 +230,20 @@ impl Turns {
         }
         self.counts.turns_kept += u64::from(held.was_refused);
         Decision::Admit(self.admit(client, now))
+    }
+
+    /// Gives back what an admitted request took, as another quota has refused it.
+    pub fn refund(&mut self, client: u64) {
+        if let Some(interval) = self.meter_of(client).map(|meter| meter.interval) {
+            let full_at = self.buckets.full_at(client).saturating_sub(interval);
+            self.buckets.set(client, full_at, |_| false);
+        }
+        let interval = self.total.map_or(0, |meter| meter.interval);
+        self.total_full_at = self.total_full_at.saturating_sub(interval);
+        if let Some(sharing) = &mut self.sharing {
+            sharing.note_refund(client);
+        }
+        self.counts.admitted -= 1;
     }
 
     /// The counters.

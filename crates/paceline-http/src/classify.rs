@@ -120,9 +120,10 @@ pub(crate) fn failure(provider: Provider, reply: &Reply, evidence: &Evidence) ->
         Some(Meaning::LikeStatus(_)) | None => None,
         Some(meaning) => can_be_refusal.then(|| meaning.reading()),
     };
-    let reading = reading
+    let mut reading = reading
         .or_else(|| by_intermediary(status, reply.headers))
         .unwrap_or_else(|| by_status_in_context(provider, reply, evidence));
+    reading.verdict.may_have_run &= !says_not_run(reply.headers);
     match (advice(reply.headers).or(evidence.body.retryable), reading.verdict.class) {
         (Some(true), Class::Permanent) => {
             reading.reclassed(Class::Transient, "the server says that a retry can help")
@@ -147,6 +148,11 @@ pub(crate) fn hidden(error: &HiddenError) -> Reading {
         }
     }
     reading
+}
+
+/// Whether the server gives its word that the request had no effect.
+pub fn says_not_run(headers: &HeaderMap) -> bool {
+    fields::first(headers, "paceline-outcome").is_some_and(|it| it.eq_ignore_ascii_case("not-run"))
 }
 
 fn advice(headers: &HeaderMap) -> Option<bool> {

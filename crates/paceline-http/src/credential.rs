@@ -1,6 +1,6 @@
 //! Tells callers apart by their credentials, without keeping any.
 
-use http::{HeaderMap, HeaderName};
+use http::{HeaderMap, HeaderName, HeaderValue};
 use xxhash_rust::xxh3::xxh3_64;
 
 /// A hash of a request's credentials, the same in every process; 0 when it has none.
@@ -48,6 +48,26 @@ pub fn credential_key(query: Option<&str>, headers: &HeaderMap) -> u64 {
 /// Whether [`credential_key`] reads the header of this name.
 pub fn is_credential_header(name: &HeaderName) -> bool {
     Carrier::of(name).is_some()
+}
+
+/// Whether this header holds a signature, which its client makes anew for each attempt.
+pub fn is_signature(name: &HeaderName, value: &HeaderValue) -> bool {
+    const SCHEMES: [&str; 7] =
+        ["OAuth", "Signature", "Hawk", "Digest", "AWS", "SharedKey", "SharedKeyLite"];
+    match Carrier::of(name) {
+        Some(Carrier::Signature) => true,
+        // Only one that names its key can be told from another client's.
+        Some(Carrier::Authorization) => {
+            value.to_str().ok().and_then(|text| text.split_once(' ')).is_some_and(
+                |(scheme, rest)| {
+                    let is_known = SCHEMES.iter().any(|known| scheme.eq_ignore_ascii_case(known));
+                    scheme != "Bearer"
+                        && (rest.contains("Credential=") || (is_known && rest.contains([':', ','])))
+                },
+            )
+        }
+        Some(Carrier::ApiKey) | None => false,
+    }
 }
 
 /// The kinds of header that carry a credential.

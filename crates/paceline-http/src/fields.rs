@@ -41,7 +41,8 @@ pub(crate) fn word(item: &sfv::BareItem) -> Option<&str> {
     item.as_string().map(|s| s.as_str()).or_else(|| item.as_token().map(|t| t.as_str()))
 }
 
-pub(crate) fn has_media_type(headers: &HeaderMap, wanted: &str) -> bool {
+/// Whether `Content-Type` names this type, in any case and with any parameters.
+pub fn has_media_type(headers: &HeaderMap, wanted: &str) -> bool {
     let media_type = first(headers, "content-type").and_then(|value| value.split(';').next());
     media_type.is_some_and(|media_type| media_type.trim().eq_ignore_ascii_case(wanted))
 }

@@ -41,9 +41,11 @@ mod usage;
 mod vendors;
 mod wait;
 
-pub use credential::{credential_key, is_credential_header};
+pub use classify::says_not_run;
+pub use credential::{credential_key, is_credential_header, is_signature};
 pub use decode::BODY_LIMIT;
 pub use events::has_first_event;
+pub use fields::has_media_type;
 pub use hidden::Peek;
 pub use hop::{lists_token, strip_hop_by_hop};
 pub use hosts::model_domains;

@@ -1,6 +1,6 @@
 //! Steering a live line by hand.
 
-use paceline_core::{BreakerState, Rate, SettingError};
+use paceline_core::{BreakerState, Rate, SettingError, Settings};
 
 use crate::Line;
 
@@ -23,6 +23,12 @@ impl Line {
     /// The rate is not above zero; the old one stays.
     pub fn set_rate(&self, rate: impl Into<Option<Rate>>) -> Result<(), SettingError> {
         self.shared.core.set_rate(rate.into(), &*self.shared)
+    }
+
+    /// Replaces the settings, and keeps what was learned. It is for reloading a file.
+    #[doc(hidden)]
+    pub fn reconfigure(&self, settings: Settings) -> Result<(), SettingError> {
+        self.shared.core.reconfigure(settings, &*self.shared)
     }
 
     /// Opens the breaker, with no probes, until [`reset_breaker`](Self::reset_breaker).

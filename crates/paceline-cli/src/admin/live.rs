@@ -69,7 +69,7 @@ impl Live {
     }
 
     fn new(process: &Process, view: Option<View>, history: Vec<Sample>) -> Self {
-        let draining = process.stats.is_draining().then(|| "This process is shutting down.".into());
+        let draining = process.stats.is_stopping().then(|| "This process is shutting down.".into());
         let alone = process.on_its_own_because().as_deref().map(on_its_own);
         Self {
             fleet: process.fleet.as_ref().map(|fleet| fleet.name().to_owned()),

@@ -66,7 +66,7 @@ impl Admin {
         }
         let (process, uri) = (&*self.process, request.uri());
         match uri.path() {
-            "/healthz" if process.stats.is_draining() => {
+            "/healthz" if process.stats.is_stopping() => {
                 Err(Problem::new(StatusCode::SERVICE_UNAVAILABLE, "closed", "shutting down"))
             }
             "/healthz" => Ok(("text/plain", "ok\n".into())),

@@ -60,7 +60,7 @@ impl Process {
             total: summary.total,
             fleet: self.fleet.as_ref().map(|fleet| fleet.name().to_owned()),
             on_its_own_because: self.on_its_own_because(),
-            draining: self.stats.is_draining(),
+            draining: self.stats.is_stopping(),
             connections: self.stats.open_connections(),
             upstreams,
         }

@@ -13,7 +13,7 @@ const DEFAULT_NAME: &str = "default";
 /// A start waits this long at most to learn what the fleet knows.
 pub const JOIN_PATIENCE: Duration = Duration::from_secs(1);
 
-#[derive(clap::Args, Clone, Default)]
+#[derive(clap::Args, Clone, Default, PartialEq)]
 pub struct FleetChoice {
     /// Share quotas and state with other processes through redis://HOST:PORT, or rediss:// if that port has TLS [env: PACELINE_REDIS]
     #[arg(long, value_name = "URL")]

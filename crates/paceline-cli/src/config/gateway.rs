@@ -13,6 +13,7 @@ use paceline::{Rate, SettingError};
 use super::api::{Side, read_priority};
 use super::limits::{LONGEST_TIME, SHORTEST_TIMEOUT};
 use super::section::Section;
+use crate::gateway::Quotas;
 use crate::gateway::priority::{Priorities, Rule};
 use crate::routing::Selector;
 
@@ -33,8 +34,11 @@ const KEYS: &[&str] = &[
     "max_store_size",
     "max_reply_size",
     "max_request_size",
+    "ignore_headers",
+    "accept_key_loss",
+    "preserve_host",
 ];
-const RULE_KEYS: &[&str] = &["priority", "trust_priority"];
+const RULE_KEYS: &[&str] = &["priority", "trust_priority", "rate", "burst", "key"];
 const SHORTEST_TTL: Duration = Duration::from_secs(1);
 /// A year; anything longer is a slip.
 const LONGEST_TTL: Duration = Duration::from_secs(365 * 86_400);
@@ -57,27 +61,53 @@ pub struct Gated {
     pub max_store_size: Option<usize>,
     pub max_reply_size: Option<usize>,
     pub max_request_size: Option<usize>,
+    pub ignored_headers: Vec<HeaderName>,
+    pub accepts_key_loss: bool,
+    pub preserves_host: Option<bool>,
+    /// The name of each rule, and what it is for.
+    pub rules: Vec<(String, Selector)>,
+    pub quota_rules: Vec<QuotaRule>,
 }
 
-#[derive(Clone, Copy, Default)]
+pub struct QuotaRule {
+    pub name: String,
+    pub selector: Selector,
+    pub client: Allowance,
+    pub key: Option<Key>,
+}
+
+#[derive(Clone, Default)]
 pub struct Allowance {
-    pub rate: Option<Rate>,
-    pub burst: Option<u32>,
+    pub rates: Vec<Rate>,
+    burst: Option<u32>,
 }
 
 impl Allowance {
-    /// The burst is by default the rate's own count, so that `500/min` allows 500 at once.
-    pub fn limit(self) -> Option<(Rate, u32)> {
-        self.rate.map(|rate| (rate, self.burst.unwrap_or((rate.count as u32).max(1))))
+    /// A burst is by default its rate's own count, so that `500/min` allows 500 at once. One that
+    /// is given is for the fastest rate.
+    pub fn limits(&self) -> Vec<(Rate, u32)> {
+        let mut rates = self.rates.clone();
+        rates.sort_by(|a, b| b.as_per_second().total_cmp(&a.as_per_second()));
+        let mut given = self.burst;
+        let limit = |rate: Rate| (rate, given.take().unwrap_or((rate.count as u32).max(1)));
+        rates.into_iter().map(limit).collect()
     }
 
-    pub fn lacks_rate(self) -> bool {
-        self.burst.is_some() && self.rate.is_none()
+    /// Takes over what flags give.
+    pub fn set(&mut self, rates: &[Rate], burst: Option<u32>) {
+        if !rates.is_empty() {
+            self.rates = rates.to_vec();
+        }
+        self.burst = burst.or(self.burst);
+    }
+
+    pub fn lacks_rate(&self) -> bool {
+        self.burst.is_some() && self.rates.is_empty()
     }
 
     fn read(section: &Section, rate: &str, burst: &str) -> Result<Self> {
         let read = Self {
-            rate: section.take(rate, parse_rate)?,
+            rates: section.list(rate, parse_rate)?,
             burst: section.take(burst, parse_count)?,
         };
         if read.lacks_rate() {
@@ -88,7 +118,7 @@ impl Allowance {
 }
 
 /// What tells clients apart.
-#[derive(Clone)]
+#[derive(Clone, Debug)]
 pub enum Key {
     Peer,
     Header(HeaderName),
@@ -103,7 +133,7 @@ impl Key {
 }
 
 /// Where idempotency keys are kept. A URL may hold a password, so neither is ever shown.
-#[derive(Clone)]
+#[derive(Clone, PartialEq)]
 pub enum Store {
     Sqlite(PathBuf),
     Redis(String),
@@ -117,6 +147,9 @@ impl Store {
         match url::Url::parse(text) {
             Ok(url) if matches!(url.scheme(), "redis" | "rediss") => {
                 url.has_host().then(|| Self::Redis(text.to_owned())).ok_or(FIX)
+            }
+            _ if text.starts_with('$') || text.contains("${") => {
+                Err("this looks like a variable that was not expanded; in a file, write ${NAME}")
             }
             _ if text.is_empty() || text.contains("://") || is_address => Err(FIX),
             _ => Ok(Self::Sqlite(text.into())),
@@ -176,24 +209,47 @@ impl Side for Gated {
             max_store_size: section.size("max_store_size", ByteSize::mib(1), ByteSize::tib(1))?,
             max_reply_size: section.size("max_reply_size", ByteSize(0), LARGEST_BODY)?,
             max_request_size: section.size("max_request_size", ByteSize(0), LARGEST_BODY)?,
+            ignored_headers: section.list("ignore_headers", |name| {
+                name.parse().or(Err("write the name of a header or a cookie"))
+            })?,
+            accepts_key_loss: section.flag("accept_key_loss")?.unwrap_or(false),
+            preserves_host: section.flag("preserve_host")?,
+            rules: Vec::new(),
+            quota_rules: Vec::new(),
         };
         // Only the layer knows the range of quotas that it can meter.
         let key = if section.has("rate") { "rate" } else { "total_rate" };
-        crate::gateway::quota(&side).map_err(|error| section.error(key, error))?;
+        Quotas::new(&side, None).map_err(|error| section.error(key, error))?;
         Ok(side)
     }
 
     fn add_rule(&mut self, name: &str, selector: Selector, section: &Section) -> Result<()> {
         let (priority, trusts_claims) = (read_priority(section)?, section.flag("trust_priority")?);
-        if priority.is_none() && trusts_claims.is_none() {
-            return Err(section.error("priority", "missing; add one from 0, the most urgent, to 7"));
+        let (client, key) =
+            (Allowance::read(section, "rate", "burst")?, section.take("key", Key::parse)?);
+        let (has_priority, has_quota) =
+            (priority.is_some() || trusts_claims.is_some(), !client.rates.is_empty());
+        if key.is_some() && !has_quota {
+            return Err(section.error("key", "limits nothing alone; add `rate`"));
         }
-        self.priorities.rules.push(Rule {
-            name: name.to_owned(),
-            selector,
-            priority,
-            trusts_claims,
-        });
+        if !has_priority && !has_quota {
+            let problem = "missing; add one from 0, the most urgent, to 7, or add a `rate`";
+            return Err(section.error("priority", problem));
+        }
+        if has_priority {
+            self.priorities.rules.push(Rule {
+                selector: selector.clone(),
+                priority,
+                trusts_claims,
+            });
+        }
+        if has_quota {
+            let alone = Self { client: client.clone(), ..Self::default() };
+            Quotas::new(&alone, None).map_err(|error| section.error("rate", error))?;
+            let (name, selector) = (name.to_owned(), selector.clone());
+            self.quota_rules.push(QuotaRule { name, selector, client, key });
+        }
+        self.rules.push((name.to_owned(), selector));
         Ok(())
     }
 }

@@ -15,6 +15,7 @@ const KEYS: &[&str] = &[
     "stall_timeout",
     "max_replay_size",
     "max_body_memory",
+    "shutdown_delay",
     "shutdown_grace",
 ];
 /// About the most descriptors that Linux gives a process.
@@ -44,6 +45,7 @@ pub fn read(section: &Section) -> Result<Limits> {
             .unwrap_or(usual.max_replay_size),
         max_body_memory: size("max_body_memory", nothing, MOST_MEMORY)?
             .unwrap_or(usual.max_body_memory),
+        shutdown_delay: time("shutdown_delay", Duration::ZERO)?.unwrap_or(usual.shutdown_delay),
         shutdown_grace: time("shutdown_grace", Duration::ZERO)?.unwrap_or(usual.shutdown_grace),
     };
     if limits.max_replay_size > limits.max_body_memory {

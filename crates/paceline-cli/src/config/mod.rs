@@ -6,6 +6,7 @@ pub mod gateway;
 mod limits;
 pub mod proxy;
 mod section;
+mod variables;
 
 use std::fs::File;
 use std::io::Read;
@@ -28,8 +29,18 @@ pub const MAX_WORKERS: usize = 1024;
 const LONGEST_FILE: u64 = 1024 * 1024;
 const DEFAULT_PORT: u16 = 8080;
 
-const TOP_KEYS: &[&str] =
-    &["listen", "admin", "workers", "allow_hosts", "log", "log_level", "redis", "fleet", "limits"];
+const TOP_KEYS: &[&str] = &[
+    "listen",
+    "admin",
+    "workers",
+    "allow_hosts",
+    "log",
+    "log_level",
+    "access_log",
+    "redis",
+    "fleet",
+    "limits",
+];
 
 pub struct Config<S> {
     pub listen: SocketAddr,
@@ -38,6 +49,7 @@ pub struct Config<S> {
     pub allow_hosts: Vec<String>,
     pub log: Format,
     pub log_level: LevelFilter,
+    pub access_log: bool,
     pub fleet: FleetChoice,
     pub limits: Limits,
     pub apis: Vec<Api<S>>,
@@ -52,6 +64,7 @@ impl<S> Default for Config<S> {
             allow_hosts: Vec::new(),
             log: Format::Plain,
             log_level: LevelFilter::INFO,
+            access_log: false,
             fleet: FleetChoice::default(),
             limits: Limits::default(),
             apis: Vec::new(),
@@ -89,6 +102,20 @@ impl Source {
 }
 
 impl<S: Side> Config<S> {
+    /// The settings in which the two differ, of those that only a start can apply.
+    pub fn differences_at_start(&self, other: &Self) -> Vec<&'static str> {
+        let differences = [
+            ("listen", self.listen != other.listen),
+            ("admin", self.admin != other.admin),
+            ("workers", self.workers != other.workers),
+            ("log", self.log != other.log),
+            ("log_level", self.log_level != other.log_level),
+            ("redis and fleet", self.fleet != other.fleet),
+            ("[limits]", self.limits != other.limits),
+        ];
+        differences.into_iter().filter_map(|(name, differs)| differs.then_some(name)).collect()
+    }
+
     pub fn require_upstream(&self) -> Result<()> {
         ensure!(
             !self.apis.is_empty(),
@@ -125,6 +152,7 @@ impl<S: Side> Config<S> {
             allow_hosts: top.list("allow_hosts", Guard::parse_name)?,
             log: top.take("log", format)?.unwrap_or(default.log),
             log_level: top.take("log_level", level)?.unwrap_or(default.log_level),
+            access_log: top.flag("access_log")?.unwrap_or(default.access_log),
             fleet: FleetChoice::read(&top)?,
             limits: top
                 .table("limits")?

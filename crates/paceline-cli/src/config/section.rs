@@ -9,6 +9,7 @@ use paceline::Settings;
 use paceline_sim::suggest;
 use toml::de::{DeTable, DeValue};
 
+use super::variables;
 use crate::usage::redact;
 
 /// Longer than any key, and as long as a name in a log or a label should be.
@@ -171,7 +172,10 @@ impl<'a> Section<'a> {
         read: impl FnOnce(&str) -> Result<T, E>,
     ) -> Result<T> {
         let text = match value {
-            DeValue::String(text) => text.trim().to_owned(),
+            DeValue::String(text) => {
+                let text = variables::expand(text, |name| std::env::var(name).ok());
+                text.map_err(|problem| self.error(key, problem))?.trim().to_owned()
+            }
             DeValue::Integer(number) => number.to_string(),
             DeValue::Float(number) => number.to_string(),
             DeValue::Boolean(flag) => flag.to_string(),

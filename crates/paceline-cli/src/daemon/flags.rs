@@ -2,6 +2,7 @@
 
 use std::net::SocketAddr;
 use std::path::PathBuf;
+use std::time::Duration;
 
 use anyhow::{Context, ensure};
 use clap::builder::RangedU64ValueParser;
@@ -21,7 +22,7 @@ pub struct Flags {
         help = "The API's base URL, such as https://api.example.com/v1"
     )]
     upstream: Option<String>,
-    /// A TOML file of upstreams, rules and limits (see `paceline example`); flags override it
+    /// A TOML file of upstreams, rules and limits (see `paceline example`); flags override it, and SIGHUP reloads it
     #[arg(long, value_name = "FILE")]
     config: Option<PathBuf>,
     /// Where to listen: a port on loopback, or an address such as 0.0.0.0:8080; port 0 picks a free one [default: 127.0.0.1:8080]
@@ -44,6 +45,12 @@ pub struct Flags {
     /// off, error, warn, info or debug [default: info]
     #[arg(long, value_name = "LEVEL")]
     log_level: Option<LevelFilter>,
+    /// Log each request's route, status, attempts, wait and id, at the level info
+    #[arg(long)]
+    access_log: bool,
+    /// After a signal to stop, fail /healthz but serve on for this long [default: 0s]
+    #[arg(long, value_name = "TIME", value_parser = paceline::parse_duration)]
+    shutdown_delay: Option<Duration>,
 }
 
 impl Flags {
@@ -69,6 +76,8 @@ impl Flags {
         config.workers = self.workers.unwrap_or(config.workers);
         config.log = self.log.unwrap_or(config.log);
         config.log_level = self.log_level.unwrap_or(config.log_level);
+        config.access_log |= self.access_log;
+        config.limits.shutdown_delay = self.shutdown_delay.unwrap_or(config.limits.shutdown_delay);
         config.fleet = self.fleet.over(config.fleet);
         config.allow_hosts.extend(self.allow_host.iter().cloned());
         Ok(config)

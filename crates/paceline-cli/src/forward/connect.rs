@@ -20,13 +20,16 @@ use tokio::net::TcpStream;
 use tower::{Service, ServiceExt};
 
 use super::findings::{Findings, tls_error};
+use super::vigil::Vigil;
 use super::{Client, Roots, Upstream, Wire, is_loopback};
 use crate::serve::{BoxError, lack_of_descriptors};
 
 /// For lookup, TCP, tunnel and TLS together. Leaves room for three lost SYNs.
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
-/// Keeps a NAT from forgetting a connection that is silent while a model thinks.
-const TCP_KEEPALIVE: Duration = Duration::from_secs(30);
+/// Keeps a NAT from forgetting a connection that is silent while a model thinks, and finds
+/// one whose far end has vanished within 25 s.
+const TCP_KEEPALIVE: Duration = Duration::from_secs(5);
+const TCP_KEEPALIVE_PROBES: u32 = 4;
 /// Under the minute after which load balancers commonly drop an idle connection.
 const MAX_IDLE_TIME: Duration = Duration::from_secs(30);
 /// Under the few seconds after which application servers do.
@@ -39,7 +42,7 @@ const NO_TLS: &str =
 
 /// The connection beneath the upstream's own TLS, which has TLS too if it leads to an HTTPS proxy.
 pub type Link = MaybeHttpsStream<TokioIo<TcpStream>>;
-pub(super) type Stream = Wire<Box<MaybeHttpsStream<Link>>>;
+pub(super) type Stream = Wire<Vigil>;
 
 /// What to offer a TLS upstream.
 #[derive(Clone, Copy)]
@@ -87,6 +90,8 @@ impl Connector {
         tcp.enforce_http(false);
         tcp.set_nodelay(true);
         tcp.set_keepalive(Some(TCP_KEEPALIVE));
+        tcp.set_keepalive_interval(Some(TCP_KEEPALIVE));
+        tcp.set_keepalive_retries(Some(TCP_KEEPALIVE_PROBES));
         // Shared among a host's addresses, so that a dead one does not use up all the time.
         tcp.set_connect_timeout(Some(CONNECT_TIMEOUT));
 
@@ -193,7 +198,7 @@ impl Connector {
         let stream = stream.map_err(clarify)?;
         let is_http2 = matches!(&stream, MaybeHttpsStream::Https(tls)
             if tls.inner().get_ref().1.alpn_protocol() == Some(b"h2"));
-        Ok((Wire(Box::new(stream)), is_http2))
+        Ok((Wire(Vigil::new(stream)), is_http2))
     }
 }
 

@@ -15,7 +15,8 @@ pub struct Destination {
     /// The path prefix under which it is served; empty for the root.
     pub mount: String,
     pub connector: Connector,
-    keeps_host: bool,
+    /// Whether the upstream gets the client's `Host` in place of its own name.
+    pub keeps_host: bool,
 }
 
 impl Destination {

@@ -3,12 +3,14 @@
 mod connect;
 mod destination;
 mod findings;
+mod links;
 mod pool;
 mod relay;
 mod roots;
 mod upgrade;
 mod upload;
 mod upstream;
+mod vigil;
 mod wire;
 
 use std::net::IpAddr;
@@ -16,7 +18,8 @@ use std::net::IpAddr;
 pub use connect::{Connector, needs_socks};
 pub use destination::Destination;
 pub use findings::root_cause;
-pub use pool::{Client, Payload};
+pub use links::rewrite_links;
+pub use pool::{Client, Download, Payload};
 pub use relay::{Relay, relay};
 pub use roots::{Roots, USUAL_CERTIFICATES, usual_roots};
 pub use upgrade::Upgrade;

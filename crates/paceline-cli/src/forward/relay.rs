@@ -4,9 +4,9 @@ use std::pin::Pin;
 use std::task::{Context, Poll, ready};
 
 use http::header::{CONTENT_LENGTH, TRAILER};
-use http::{Response, Version};
+use http::{HeaderMap, HeaderValue, Response, Version};
 use hyper::body::{Body, Frame, SizeHint};
-use paceline_http::strip_hop_by_hop;
+use paceline_http::{has_media_type, strip_hop_by_hop};
 
 pub fn relay<B: Body>(mut response: Response<B>) -> Response<Relay<B>> {
     // HTTP/2 can have both a length and trailers. HTTP/1.1 has trailers only after chunks.
@@ -19,7 +19,16 @@ pub fn relay<B: Body>(mut response: Response<B>) -> Response<Relay<B>> {
     // Under HTTP/1.0 the body would end by closing, and a cut would look like a clean end.
     *response.version_mut() = Version::HTTP_11;
     strip_hop_by_hop(response.headers_mut());
+    if response.body().size_hint().exact().is_none() && is_event_stream(response.headers()) {
+        // Or an nginx in front of us would hold the events back. The app's own word stands.
+        response.headers_mut().entry("x-accel-buffering").or_insert(HeaderValue::from_static("no"));
+    }
     response.map(|body| Relay { body, failure: None, hides_length })
+}
+
+fn is_event_stream(headers: &HeaderMap) -> bool {
+    let kinds = ["text/event-stream", "application/x-ndjson"];
+    kinds.iter().any(|kind| has_media_type(headers, kind))
 }
 
 pin_project_lite::pin_project! {

@@ -20,15 +20,15 @@ Examples:
 pub struct Args {
     #[command(flatten)]
     pub(super) shared: daemon::Flags,
-    /// Each client's quota, such as 40/s or 500/min [default: none]
+    /// Each client's quota, such as 40/s or 500/min; repeat it for several [default: none]
     #[arg(long, value_parser = parse_rate, allow_hyphen_values = true)]
-    rate: Option<Rate>,
+    rate: Vec<Rate>,
     /// How many requests a client may send at once [default: the count in --rate]
     #[arg(long, value_name = "N", value_parser = parse_count)]
     burst: Option<u32>,
     /// The quota of all clients together [default: none]
     #[arg(long, value_name = "RATE", value_parser = parse_rate, allow_hyphen_values = true)]
-    total_rate: Option<Rate>,
+    total_rate: Vec<Rate>,
     /// How many requests all may send at once [default: the count in --total-rate]
     #[arg(long, value_name = "N", value_parser = parse_count)]
     total_burst: Option<u32>,
@@ -38,12 +38,18 @@ pub struct Args {
     /// What tells clients apart [default: peer; for idempotency keys, their credentials first]
     #[arg(long, value_name = "peer|header:NAME", value_parser = Key::parse)]
     key: Option<Key>,
-    /// Believe X-Forwarded-For from this address or network (repeatable)
+    /// Believe X-Forwarded-For, -Host and -Proto from this address or network (repeatable)
     #[arg(long, value_name = "CIDR", value_parser = parse_network)]
     trust_proxy: Vec<IpNet>,
     /// Honour Idempotency-Key, keeping keys in this SQLite file or in Redis [default: pass it on]
     #[arg(long, value_name = "PATH|REDIS_URL")]
     idempotency: Option<String>,
+    /// Use a Redis that could forget idempotency keys in a crash
+    #[arg(long)]
+    accept_key_loss: bool,
+    /// Whether the upstream gets the client's Host [default: true for an http:// upstream at an IP address]
+    #[arg(long, value_name = "BOOL")]
+    preserve_host: Option<bool>,
 }
 
 impl Args {
@@ -52,10 +58,10 @@ impl Args {
         let store = self.idempotency.as_deref().map(Store::parse).transpose();
         let store = store.map_err(|fix| anyhow::anyhow!("--idempotency: {fix}"))?;
         for Api { side, .. } in apis {
-            side.client.rate = self.rate.or(side.client.rate);
-            side.client.burst = self.burst.or(side.client.burst);
-            side.total.rate = self.total_rate.or(side.total.rate);
-            side.total.burst = self.total_burst.or(side.total.burst);
+            side.client.set(&self.rate, self.burst);
+            side.total.set(&self.total_rate, self.total_burst);
+            side.accepts_key_loss |= self.accept_key_loss;
+            side.preserves_host = self.preserve_host.or(side.preserves_host);
             side.max_concurrency = self.max_concurrency.or(side.max_concurrency);
             side.key = self.key.clone().or(side.key.take());
             side.trusted_proxies.extend(&self.trust_proxy);

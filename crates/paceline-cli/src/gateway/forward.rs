@@ -1,8 +1,6 @@
 //! The innermost service: sends a request once, and says whether it can have run.
 
 use std::convert::Infallible;
-use std::io::Write;
-use std::net::IpAddr;
 use std::pin::Pin;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
@@ -10,23 +8,20 @@ use std::task::{Context, Poll};
 use std::time::Duration;
 
 use bytes::Bytes;
-use http::header::FORWARDED;
-use http::{HeaderMap, HeaderName, HeaderValue, Request, Response, StatusCode};
+use http::{HeaderName, Request, Response, StatusCode};
 use http_body_util::{Either, Full};
-use paceline::server::{NotRun, PeerAddr};
+use paceline::server::NotRun;
 use tokio::time::sleep;
 use tower::Service;
 use tracing::warn;
 
 use super::Route;
+use super::site::Site;
 use super::timed::Timed;
 use crate::forward::{Client, Payload, Relay, Upgrade, Upload, relay};
+use crate::logs::access::Visit;
 use crate::serve::{BoxError, Problem};
 
-pub const FORWARDED_FOR: HeaderName = HeaderName::from_static("x-forwarded-for");
-/// The ways in which a request says whom it is from.
-static ADDRESS_CLAIMS: [HeaderName; 3] =
-    [FORWARDED_FOR, FORWARDED, HeaderName::from_static("x-real-ip")];
 const IDEMPOTENCY_KEY: HeaderName = HeaderName::from_static("idempotency-key");
 
 /// A keyed call outlives its client, so it needs an end even where no timeout is set. This is
@@ -76,26 +71,29 @@ impl<B: Payload> Service<Request<B>> for Forward<B> {
                 && request.headers().contains_key(IDEMPOTENCY_KEY);
             let is_repeatable = request.method().is_idempotent();
             let upgrade = Upgrade::take(&mut request);
-            if let Err(problem) = readdress(route, &mut request) {
-                return Ok(not_run(problem));
-            }
+            let site = match Site::readdress(route, &mut request) {
+                Ok(site) => site,
+                Err(problem) => return Ok(not_run(problem)),
+            };
+            Visit::of(&request).inspect(|visit| visit.note_sent());
             if upgrade.is_some() {
                 Upgrade::announce(request.headers_mut());
             }
             let timeout = route.timeout.or(is_keyed.then_some(KEYED_TIMEOUT));
             let mut timer = timeout.map(|timeout| Box::pin(sleep(timeout)));
-            let mut has_left = false;
+            let mut may_have_run = false;
             let result = tokio::select! {
                 biased;
-                result = client.send(request, &mut has_left) => result.map_err(Some),
+                result = client.send(request, &mut may_have_run) => result.map_err(Some),
                 Some(()) = async { timer.as_mut()?.await; Some(()) } => Err(None),
             };
             let response = match result {
                 Ok(response) => response,
-                Err(error) => return Ok(failure(route, error, has_left, is_repeatable)),
+                Err(error) => return Ok(failure(route, error, may_have_run, is_repeatable)),
             };
             let timer = timer.filter(|_| is_keyed);
             let mut response = relay(response.map(|body| Timed { body, timer }));
+            site.keep_links(&route.to, response.headers_mut());
             if let Some(upgrade) = upgrade {
                 upgrade.complete(&mut response);
             }
@@ -104,38 +102,20 @@ impl<B: Payload> Service<Request<B>> for Forward<B> {
     }
 }
 
-fn readdress<B>(route: &Route, request: &mut Request<B>) -> Result<(), Problem> {
-    // First, since a client can have any header dropped by naming it in `Connection`.
-    route.to.address(request)?;
-    if let Some(PeerAddr(peer)) = request.extensions().get() {
-        let peer = peer.ip().to_canonical();
-        name_peer(request.headers_mut(), peer, route.trusts(peer));
-    }
-    Ok(())
-}
-
-fn name_peer(headers: &mut HeaderMap, peer: IpAddr, is_trusted: bool) {
-    let mut chain = Vec::new();
-    if is_trusted {
-        for earlier in headers.get_all(FORWARDED_FOR) {
-            chain.extend_from_slice(earlier.as_bytes());
-            chain.extend_from_slice(b", ");
-        }
-    } else if headers.keys().any(|name| ADDRESS_CLAIMS.contains(name)) {
-        ADDRESS_CLAIMS.iter().for_each(|name| drop(headers.remove(name)));
-    }
-    write!(chain, "{peer}").expect("a vector takes any bytes");
-    let chain = HeaderValue::try_from(chain).expect("header values and an address are joined");
-    headers.insert(FORWARDED_FOR, chain);
-}
-
 /// Our own answer to a request that got no response. There is no `error` after a timeout.
-fn failure(route: &Route, error: Option<BoxError>, has_left: bool, is_repeatable: bool) -> Answer {
+fn failure(
+    route: &Route,
+    error: Option<BoxError>,
+    may_have_run: bool,
+    is_repeatable: bool,
+) -> Answer {
     let is_upload = |error: &BoxError| error.downcast_ref().is_some_and(hyper::Error::is_user);
     let (status, reason, detail) = match &error {
-        _ if !has_left => {
-            (StatusCode::BAD_GATEWAY, "unreachable", "the upstream cannot be reached")
-        }
+        _ if !may_have_run => (
+            StatusCode::BAD_GATEWAY,
+            "unreachable",
+            "the upstream cannot be reached, or did not take the request",
+        ),
         // The client's fault, which must not count against the upstream.
         Some(error) if is_upload(error) => {
             return Upload::broke_off().into_response().map(Either::Right);
@@ -146,12 +126,12 @@ fn failure(route: &Route, error: Option<BoxError>, has_left: bool, is_repeatable
     route.unanswered.fetch_add(1, Relaxed);
     if let Some(skipped) = route.failure_lines.take() {
         // Why connecting failed is known before the request is used, so cannot quote it.
-        let cause = error.filter(|_| !has_left).map(anyhow::Error::from_boxed);
+        let cause = error.filter(|_| !may_have_run).map(anyhow::Error::from_boxed);
         let cause = cause.map(|error| error.root_cause().to_string());
         warn!(upstream = route.to.name, reason, cause, skipped, "no response");
     }
-    let problem = Problem::new(status, reason, detail).with("may_have_run", has_left);
-    if !has_left {
+    let problem = Problem::new(status, reason, detail).with("may_have_run", may_have_run);
+    if !may_have_run {
         return not_run(problem.retry_after(Some(RETRY_AFTER)));
     }
     let problem = if is_repeatable { problem } else { problem.permanent() };

@@ -1,5 +1,6 @@
 //! One request's way through the gateway: quota, idempotency, overload, upstream.
 
+use std::borrow::Cow;
 use std::convert::Infallible;
 use std::net::SocketAddr;
 use std::sync::Arc;
@@ -11,25 +12,27 @@ use http_body_util::Full;
 use hyper::body::Incoming;
 use paceline::server::{
     IdempotencyBody, IdempotencyService, OverloadBody, OverloadService, PeerAddr, QuotaBody,
-    QuotaService,
+    QuotaLayer,
 };
 use tower::{Layer, Service, ServiceExt};
 
 use super::Route;
-use super::forward::{AnswerBody, FORWARDED_FOR, Forward};
+use super::cors::CrossOrigin;
+use super::forward::{AnswerBody, Forward};
+use super::site::FORWARDED_FOR;
 use crate::forward::Upload;
-use crate::routing::Mounts;
+use crate::logs::access::Visit;
+use crate::routing::{Asked, Mounts, Selector};
 use crate::serve::{Guard, Handler};
 
 type Shedding<B> = OverloadService<Forward<B>>;
 type Keyed<B> = IdempotencyService<Shedding<IdempotencyBody<B>>>;
 
-/// A type for each set of layers, so that no request pays for an absent layer or for a box.
+/// A type for each set of layers, so that no request pays for an absent layer or for a box. Each
+/// has one service for requests under no quota, and one to go under a quota.
 enum Stack {
-    Bare(Shedding<Upload>),
-    Keyed(Keyed<Upload>),
-    Metered(QuotaService<Shedding<QuotaBody<Upload>>>),
-    Both(QuotaService<Keyed<QuotaBody<Upload>>>),
+    Bare(Shedding<Upload>, Shedding<QuotaBody<Upload>>),
+    Keyed(Keyed<Upload>, Keyed<QuotaBody<Upload>>),
 }
 
 /// The body from either inner stack, or that of a refusal by the layer or by us.
@@ -40,31 +43,41 @@ type Replied = OrRefusal<Either<Bare, IdempotencyBody<Bare>>>;
 impl Stack {
     fn new(route: &Arc<Route>) -> Self {
         fn shedding<B>(route: &Arc<Route>) -> Shedding<B> {
-            route.overload.layer(Forward::new(route.clone()))
+            route.overload().layer(Forward::new(route.clone()))
         }
-        match (&route.quota, &route.idempotency) {
-            (None, None) => Self::Bare(shedding(route)),
-            (None, Some(keys)) => Self::Keyed(keys.layer(shedding(route))),
-            (Some(quota), None) => Self::Metered(quota.layer(shedding(route))),
-            (Some(quota), Some(keys)) => Self::Both(quota.layer(keys.layer(shedding(route)))),
+        match &route.idempotency {
+            None => Self::Bare(shedding(route), shedding(route)),
+            Some(keys) => Self::Keyed(keys.layer(shedding(route)), keys.layer(shedding(route))),
         }
     }
 
-    async fn answer(&self, request: Request<Upload>) -> Response<Replied> {
-        match self {
-            Self::Bare(it) => call(it, request).await.map(|body| Left(Left(body))),
-            Self::Keyed(it) => call(it, request).await.map(|body| Left(Right(body))),
-            Self::Metered(it) => call(it, request).await.map(|body| map_served(body, Left)),
-            Self::Both(it) => call(it, request).await.map(|body| map_served(body, Right)),
+    async fn answer(
+        &self,
+        request: Request<Upload>,
+        quota: Option<&QuotaLayer>,
+    ) -> Response<Replied> {
+        match (self, quota) {
+            (Self::Bare(it, _), None) => {
+                call(it.clone(), request).await.map(|body| Left(Left(body)))
+            }
+            (Self::Keyed(it, _), None) => {
+                call(it.clone(), request).await.map(|body| Left(Right(body)))
+            }
+            (Self::Bare(_, it), Some(quota)) => {
+                call(quota.layer(it.clone()), request).await.map(|body| map_served(body, Left))
+            }
+            (Self::Keyed(_, it), Some(quota)) => {
+                call(quota.layer(it.clone()), request).await.map(|body| map_served(body, Right))
+            }
         }
     }
 }
 
-fn call<S>(service: &S, request: Request<Upload>) -> impl Future<Output = S::Response> + Send
+fn call<S>(service: S, request: Request<Upload>) -> impl Future<Output = S::Response> + Send
 where
-    S: Service<Request<Upload>, Error = Infallible, Future: Send> + Clone + Send,
+    S: Service<Request<Upload>, Error = Infallible, Future: Send> + Send,
 {
-    let call = service.clone().oneshot(request);
+    let call = service.oneshot(request);
     async {
         let Ok(response) = call.await;
         response
@@ -78,16 +91,46 @@ fn map_served<A, B>(body: OrRefusal<A>, map: impl FnOnce(A) -> B) -> OrRefusal<B
     }
 }
 
+struct Lane {
+    route: Arc<Route>,
+    stack: Stack,
+    /// For asking the app about an origin.
+    app: Forward<Full<Bytes>>,
+    /// Longer prefixes of the same server, which an odd spelling would reach through this one.
+    within: Vec<(Selector, Arc<Route>)>,
+}
+
+impl Lane {
+    fn new(route: &Arc<Route>, all: &[Arc<Route>]) -> Self {
+        let within = all.iter().filter(|other| {
+            other.to.mount.len() > route.to.mount.len()
+                && other.to.upstream.has_origin_of(&route.to.upstream)
+        });
+        Self {
+            within: within.map(|it| (Selector::under(&it.to.mount), it.clone())).collect(),
+            stack: Stack::new(route),
+            app: Forward::new(route.clone()),
+            route: route.clone(),
+        }
+    }
+
+    fn quota<B>(&self, request: &Request<B>) -> Option<Cow<'_, QuotaLayer>> {
+        let (method, path) = (request.method(), request.uri().path());
+        let own = self.route.quotas.of(method, &path[self.route.to.mount.len()..]);
+        let reached = self.within.iter().filter(|(it, _)| Asked::new(method, path).may_be(it));
+        reached.fold(own, |quota, (_, route)| route.quotas.add_all(quota))
+    }
+}
+
 /// One thread's handler, with that thread's connections.
 pub struct Worker {
     guard: Guard,
-    lanes: Mounts<(Arc<Route>, Stack)>,
+    lanes: Mounts<Lane>,
 }
 
 impl Worker {
     pub fn new(guard: Guard, routes: &[Arc<Route>]) -> Self {
-        let lane =
-            |route: &Arc<Route>| (route.to.mount.clone(), (route.clone(), Stack::new(route)));
+        let lane = |route: &Arc<Route>| (route.to.mount.clone(), Lane::new(route, routes));
         Self { guard, lanes: routes.iter().map(lane).collect() }
     }
 }
@@ -98,24 +141,34 @@ impl Handler for Worker {
     async fn handle(&self, mut request: Request<Incoming>, peer: SocketAddr) -> Response<Replied> {
         let (lane, headers) = (self.lanes.find(request.uri().path()), request.headers());
         // A page cannot add the header to a request for another site, so a front server did.
-        let is_relayed = lane.as_ref().is_ok_and(|(route, _)| route.trusts(peer.ip()))
+        let is_relayed = lane.as_ref().is_ok_and(|lane| lane.route.trusts(peer.ip()))
             && headers.contains_key(FORWARDED_FOR);
         let admitted =
             if is_relayed { self.guard.check_host(headers) } else { self.guard.check(headers) };
-        let (route, stack) = match admitted.and(lane) {
+        let lane @ Lane { route, stack, app, .. } = match admitted.and(lane) {
             Ok(lane) => lane,
             Err(problem) => return problem.into_response().map(Right),
         };
+        if let Some(visit) = Visit::of(&request) {
+            let asked = Asked::new(request.method(), &request.uri().path()[route.to.mount.len()..]);
+            let rule = route.rules.iter().find(|(_, selector)| asked.may_be(selector));
+            visit.note_route(&route.to.name, rule.map(|(name, _)| name.as_str()));
+        }
+        let (quota, cross_origin) = (lane.quota(&request), CrossOrigin::of(&request));
         if let Some(urgency) = route.priorities.of(&request, route.to.mount.len()) {
             request.extensions_mut().insert(urgency);
         }
         request.extensions_mut().insert(PeerAddr(peer));
         let request = request.map(Upload::new);
         let upload = request.body().clone();
-        tokio::select! {
+        let mut response = tokio::select! {
             biased;
-            response = stack.answer(request) => response,
+            response = stack.answer(request, quota.as_deref()) => response,
             problem = upload.broken() => problem.into_response().map(Right),
+        };
+        if let Some(asked) = cross_origin {
+            Box::pin(route.origins.settle(&asked, response.headers_mut(), app)).await;
         }
+        response
     }
 }

@@ -1,11 +1,14 @@
 //! `paceline gateway`: the library's server layers between a listener and its upstreams.
 
 mod args;
+mod cors;
 mod forward;
 mod handler;
 mod layers;
 pub mod priority;
+mod quotas;
 mod route;
+mod site;
 mod status;
 mod timed;
 
@@ -14,7 +17,7 @@ use std::process::ExitCode;
 use crate::daemon;
 pub use args::Args;
 use handler::Worker;
-pub use layers::quota;
+pub use quotas::Quotas;
 use route::Route;
 
 pub fn run(args: Args) -> ExitCode {

@@ -17,7 +17,6 @@ pub struct Priorities {
 }
 
 pub struct Rule {
-    pub name: String,
     pub selector: Selector,
     pub priority: Option<u8>,
     pub trusts_claims: Option<bool>,
@@ -61,7 +60,7 @@ mod tests {
         ];
         let rules = rules.map(|(path, priority, trusts_claims)| {
             let selector = Selector { methods: Vec::new(), path: Pattern::parse(path).unwrap() };
-            Rule { name: String::new(), selector, priority, trusts_claims }
+            Rule { selector, priority, trusts_claims }
         });
         let priorities = Priorities { usual: Some(4), trusts_claims, rules: rules.into() };
         priorities.of(&Request::get(path).header("priority", "u=1").body(()).unwrap(), 0).unwrap().0

@@ -2,35 +2,42 @@
 
 use std::net::IpAddr;
 use std::pin::Pin;
+use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 use std::time::Duration;
 
 use anyhow::Result;
 use ipnet::IpNet;
-use paceline::fleet::{Fleet, Role};
-use paceline::server::{IdempotencyLayer, OverloadLayer, QuotaLayer};
+use paceline::fleet::{Fleet, MemberReport, Role};
+use paceline::server::{IdempotencyLayer, OverloadLayer};
 
-use super::layers;
+use super::cors::Origins;
 use super::priority::Priorities;
 use super::status::{self, Traffic};
+use super::{Quotas, layers};
 use crate::admin::status::UpstreamStatus;
 use crate::config::Api;
-use crate::config::gateway::Gated;
-use crate::daemon::Served;
+use crate::config::gateway::{Gated, Store};
+use crate::daemon::{Kept, Served};
 use crate::forward::Destination;
 use crate::logs::Ration;
+use crate::routing::Selector;
 
 pub struct Route {
     pub to: Destination,
     pub trusted_proxies: Vec<IpNet>,
     pub timeout: Option<Duration>,
     pub priorities: Priorities,
-    pub quota: Option<QuotaLayer>,
+    /// The name of each rule, and what it is for.
+    pub rules: Vec<(String, Selector)>,
+    pub quotas: Quotas,
     pub idempotency: Option<IdempotencyLayer>,
-    pub overload: OverloadLayer,
-    pub traffic: Traffic,
+    /// Where keys are kept, and how many bytes of them.
+    store: (Option<Store>, Option<usize>),
+    shedding: Kept<(OverloadLayer, Traffic)>,
+    pub origins: Arc<Origins>,
     /// Requests to which the upstream gave no response.
-    pub unanswered: AtomicU64,
+    pub unanswered: Arc<AtomicU64>,
     pub failure_lines: Ration,
 }
 
@@ -39,43 +46,63 @@ impl Route {
         self.trusted_proxies.iter().any(|network| network.contains(&peer.to_canonical()))
     }
 
-    pub async fn open(Api { name, upstream, prefix, side }: Api<Gated>) -> Result<Self> {
-        let to = Destination::open(name, upstream, prefix)?;
-        let overload = layers::overload(&side)?;
+    pub fn overload(&self) -> &OverloadLayer {
+        &self.shedding.value.0
+    }
+
+    pub fn traffic(&self) -> &Traffic {
+        &self.shedding.value.1
+    }
+
+    pub async fn open(api: Api<Gated>, before: Option<Arc<Self>>) -> Result<Self> {
+        let (Api { name, upstream, prefix, side }, before) = (api, before.as_deref());
+        let mut to = Destination::open(name, upstream, prefix)?;
+        // An upstream that is called by a name, or over TLS, may be one of many at its address.
+        let is_address = to.upstream.host().trim_matches(['[', ']']).parse::<IpAddr>().is_ok();
+        to.keeps_host = side.preserves_host.unwrap_or(is_address && !to.upstream.is_tls());
+        let store = (side.store.clone(), side.max_store_size);
+        let keys = before.filter(|old| old.store == store).and_then(|old| old.idempotency.as_ref());
+        let limits = (side.max_wait, side.max_concurrency);
         Ok(Self {
-            quota: layers::quota(&side)?,
-            idempotency: layers::idempotency(&to.name, &side).await?,
-            traffic: Traffic::new(overload.clone()),
-            overload,
+            shedding: Kept::or_make(before.map(|old| &old.shedding), limits, || {
+                layers::overload(&side).map(|overload| (overload.clone(), Traffic::new(overload)))
+            })?,
+            quotas: Quotas::new(&side, before.map(|old| &old.quotas))?,
+            idempotency: layers::idempotency(&to.name, &side, keys).await?,
+            store,
             to,
             trusted_proxies: side.trusted_proxies,
             timeout: side.timeout,
             priorities: side.priorities,
-            unanswered: AtomicU64::new(0),
+            rules: side.rules,
+            origins: before.map(|old| old.origins.clone()).unwrap_or_default(),
+            unanswered: before.map(|old| old.unanswered.clone()).unwrap_or_default(),
             failure_lines: Ration::default(),
         })
     }
 }
 
 impl Served for Route {
+    fn to(&self) -> &Destination {
+        &self.to
+    }
+
     fn status(&self) -> UpstreamStatus {
         status::of(self)
     }
 
     fn join(&self, fleet: &Fleet) {
-        if let Some(quota) = &self.quota {
-            // One origin may be behind several prefixes, each with quotas of its own.
-            fleet.join_quota(&format!("{}{}", self.to.upstream, self.to.mount), quota);
-        }
-        let (origin, traffic) = (self.to.upstream.to_string(), self.traffic.clone());
-        fleet.amend_reports(move |report| {
-            report.role = Role::Gateway;
-            report.lines.push(traffic.report(&origin));
-        });
+        // One origin may be behind several prefixes, each with quotas of its own.
+        self.quotas.join(fleet, &format!("{}{}", self.to.upstream, self.to.mount));
+    }
+
+    fn amend(&self, report: &mut MemberReport) {
+        report.role = Role::Gateway;
+        report.lines.push(self.traffic().report(&self.to.upstream.to_string()));
     }
 
     fn close(&self) {
-        self.overload.close();
+        self.overload().close();
     }
 
     fn drained(&self) -> Pin<Box<dyn Future<Output = ()> + '_>> {

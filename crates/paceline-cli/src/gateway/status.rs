@@ -5,7 +5,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
 use paceline::fleet::LineReport;
-use paceline::server::{OverloadLayer, QuotaLayer};
+use paceline::server::OverloadLayer;
 
 use super::Route;
 use crate::admin::status::{GatewayStatus, Side, UpstreamStatus};
@@ -14,8 +14,8 @@ use crate::admin::status::{GatewayStatus, Side, UpstreamStatus};
 const TRAFFIC_SPAN: Duration = Duration::from_millis(750);
 
 pub fn of(route: &Route) -> UpstreamStatus {
-    let load = route.overload.snapshot();
-    let quota = route.quota.as_ref().map(QuotaLayer::snapshot).unwrap_or_default();
+    let load = route.overload().snapshot();
+    let quota = route.quotas.snapshot();
     let status = GatewayStatus {
         forwarded: load.admitted,
         unanswered: route.unanswered.load(Relaxed),
@@ -30,7 +30,7 @@ pub fn of(route: &Route) -> UpstreamStatus {
         concurrency_limit: load.limit,
         keys: route.idempotency.as_ref().map(|keys| keys.snapshot().into()),
     };
-    UpstreamStatus::new(&route.to, Side::Gateway(status), route.traffic.report(&route.to.name))
+    UpstreamStatus::new(&route.to, Side::Gateway(status), route.traffic().report(&route.to.name))
 }
 
 /// Turns the overload layer's total into a recent rate. Clones share one measurement.

@@ -4,14 +4,15 @@ use std::pin::Pin;
 use std::task::{Context, Poll, ready};
 
 use bytes::Bytes;
-use hyper::body::{Body, Frame, Incoming, SizeHint};
+use hyper::body::{Body, Frame, SizeHint};
 use tokio::time::Sleep;
 
+use crate::forward::Download;
 use crate::serve::BoxError;
 
 /// An upstream's body, which fails if its timer runs out.
 pub struct Timed {
-    pub body: Incoming,
+    pub body: Download,
     pub timer: Option<Pin<Box<Sleep>>>,
 }
 

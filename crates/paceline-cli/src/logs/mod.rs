@@ -1,5 +1,6 @@
-//! The log of a long-running listener, on stderr. Events name upstreams, never requests.
+//! The log of a long-running listener, on stderr. Events name upstreams, never paths.
 
+pub mod access;
 mod ration;
 
 use std::io::{self, Write};
@@ -16,11 +17,11 @@ use crate::usage::say;
 pub use ration::Ration;
 
 /// Lines that may wait for a slow stderr. Further ones are dropped, so that no worker blocks.
-const BACKLOG: usize = 1024;
+const BACKLOG: usize = 8192;
 /// How long an exit waits for stderr to take the last lines.
 const FLUSH_PATIENCE: Duration = Duration::from_secs(1);
 
-#[derive(Clone, Copy, clap::ValueEnum)]
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
 pub enum Format {
     Plain,
     Json,

@@ -13,11 +13,13 @@ use tower::{Layer, ServiceExt};
 
 use super::call::{Call, Followed};
 use super::{Failure, Route, answer, options, rules};
-use crate::forward::{Client, Relay, Upgrade, Upload, relay};
+use crate::forward::{Client, Download, Relay, Upgrade, Upload, relay};
+use crate::logs::access::Visit;
+use crate::routing::Asked;
 use crate::serve::Problem;
 
 /// The upstream's body, or one of ours.
-pub type Answer = Either<Followed<Relay<ResponseBody<Incoming>>>, Full<Bytes>>;
+pub type Answer = Either<Followed<Relay<ResponseBody<Download>>>, Full<Bytes>>;
 
 /// One thread's connections to one upstream.
 pub struct Forwarder {
@@ -49,6 +51,13 @@ impl Forwarder {
 
     pub async fn forward(&self, request: Request<Incoming>) -> Response<Answer> {
         let mut request = request.map(Upload::new);
+        let visit = Visit::of(&request).cloned();
+        if let Some(visit) = &visit {
+            let Route { to, rules, .. } = &*self.route;
+            let asked = Asked::new(request.method(), &request.uri().path()[to.mount.len()..]);
+            let rule = rules.iter().find(|rule| asked.may_be(&rule.selector));
+            visit.note_route(&to.name, rule.map(|rule| rule.name.as_str()));
+        }
         let mut call = Call::begin(&self.route, &request);
         let is_from_aws_sdk = request.headers().keys().any(|name| name.as_str() == "x-amz-date");
         let upgrade = Upgrade::take(&mut request);
@@ -65,6 +74,12 @@ impl Forwarder {
             result = self.client.clone().oneshot(request) => result,
             problem = upload.broken() => return problem.into_response().map(Either::Right),
         };
+        if let Some(visit) = visit {
+            let outcome = result
+                .as_ref()
+                .map_or_else(|it| Some(it.outcome()), |it| it.extensions().get::<Outcome>());
+            outcome.inspect(|it| visit.note_effort(it.attempts, it.waited));
+        }
         let mut response = match result {
             Ok(response) => {
                 let mut response = relay(response);

@@ -29,5 +29,5 @@ pub use private::spawn_private;
 pub use route::Route;
 
 pub fn run(args: Args) -> ExitCode {
-    daemon::run(&args.shared, |apis| args.apply(apis), async |api| Route::open(api), Worker::new)
+    daemon::run(&args.shared, |apis| args.apply(apis), Route::open, Worker::new)
 }

@@ -4,9 +4,9 @@ use std::sync::{Arc, Once};
 
 use anyhow::Result;
 use http::StatusCode;
-use paceline::Line;
-use paceline::fleet::Fleet;
+use paceline::fleet::{Fleet, MemberReport};
 use paceline::http::{Provider, Throttle};
+use paceline::{Line, Settings};
 
 use super::patience::Patience;
 use super::rules::Rule;
@@ -14,7 +14,7 @@ use super::{Outcomes, events, status};
 use crate::admin::status::UpstreamStatus;
 use crate::config::Api;
 use crate::config::proxy::{Proxied, RuleEntry};
-use crate::daemon::Served;
+use crate::daemon::{Kept, Served};
 use crate::forward::Destination;
 use crate::serve::Problem;
 use crate::usage::say;
@@ -23,35 +23,64 @@ pub struct Route {
     pub to: Destination,
     pub line: Line,
     pub provider: Provider,
-    pub outcomes: Outcomes,
+    pub outcomes: Arc<Outcomes>,
     pub(super) rules: Vec<Rule>,
     pub(super) patience: Arc<Patience>,
+    /// Each rule's, by its name.
+    throttles: Vec<(String, Kept<Throttle>)>,
+    /// The settings for a line that was kept from before a reload.
+    reloaded: Option<Settings>,
     obstacle_told: Once,
     signed_host_told: Once,
 }
 
 impl Route {
-    pub fn open(api: Api<Proxied>) -> Result<Self> {
+    pub async fn open(api: Api<Proxied>, before: Option<Arc<Self>>) -> Result<Self> {
         let to = Destination::open(api.name, api.upstream, api.prefix)?;
-        Self::new(to, api.side, Outcomes::default())
+        let outcomes = before.as_ref().map(|old| old.outcomes.clone()).unwrap_or_default();
+        Self::after(before.as_deref(), to, api.side, outcomes)
     }
 
     pub fn new(to: Destination, side: Proxied, outcomes: Outcomes) -> Result<Self> {
+        Self::after(None, to, side, outcomes.into())
+    }
+
+    fn after(
+        before: Option<&Self>,
+        to: Destination,
+        side: Proxied,
+        outcomes: Arc<Outcomes>,
+    ) -> Result<Self> {
         let provider = side.provider_for(&to.upstream);
         let Proxied { settings, rules, .. } = side;
+        settings.validate()?;
+        let mut throttles = Vec::new();
         let rule = |RuleEntry { name, selector, options, mut ceilings }| {
             (ceilings.profile, ceilings.max_queue) = (settings.profile, settings.max_queue);
-            let has_ceiling = ceilings.rate.is_some() || ceilings.max_concurrency.is_some();
-            let throttle = has_ceiling.then(|| Throttle::new(&ceilings)).transpose()?;
+            let mut throttle = None;
+            if ceilings.rate.is_some() || ceilings.max_concurrency.is_some() {
+                let old = before.into_iter().flat_map(|it| &it.throttles).map(|(_, kept)| kept);
+                let kept =
+                    Kept::or_make(old, (&name, &ceilings), || Ok(Throttle::new(&ceilings)?))?;
+                throttle = Some(kept.value.clone());
+                throttles.push((name.clone(), kept));
+            }
             Ok(Rule { name, selector, options, throttle })
         };
+        let rules = rules.into_iter().map(rule).collect::<Result<_>>()?;
+        let (line, reloaded) = match before {
+            Some(old) => (old.line.clone(), Some(settings)),
+            None => (events::observe(settings.into(), &to.name).build()?, None),
+        };
         Ok(Self {
-            rules: rules.into_iter().map(rule).collect::<Result<_>>()?,
-            line: events::observe(settings.into(), &to.name).build()?,
+            rules,
+            throttles,
+            line,
+            reloaded,
             provider,
             to,
             outcomes,
-            patience: Arc::default(),
+            patience: before.map(|old| old.patience.clone()).unwrap_or_default(),
             obstacle_told: Once::new(),
             signed_host_told: Once::new(),
         })
@@ -80,21 +109,30 @@ impl Served for Route {
         status::of(self)
     }
 
-    fn join(&self, fleet: &Fleet) {
-        let origin = self.to.upstream.to_string();
-        fleet.join(&origin, &self.line);
-        let throttles = Vec::from_iter(self.rules.iter().filter_map(|rule| rule.throttle.clone()));
-        if !throttles.is_empty() {
-            fleet.amend_reports(move |report| {
-                if let Some(line) = report.lines.iter_mut().find(|line| line.name == origin) {
-                    line.queued += throttles.iter().map(|it| it.queued() as u64).sum::<u64>();
-                }
-            });
+    fn to(&self) -> &Destination {
+        &self.to
+    }
+
+    fn take_over(&self) {
+        if let Some(settings) = &self.reloaded {
+            self.line.reconfigure(settings.clone()).expect("they were validated");
         }
-        for Rule { name, throttle, .. } in &self.rules {
-            if let Some(throttle) = throttle {
-                fleet.join_throttle(&format!("{} rule {name}", self.to.upstream), throttle);
-            }
+    }
+
+    fn join(&self, fleet: &Fleet) {
+        if self.reloaded.is_none() {
+            fleet.join(&self.to.upstream.to_string(), &self.line);
+        }
+        for (name, throttle) in self.throttles.iter().filter(|(_, kept)| kept.is_new) {
+            fleet.join_throttle(&format!("{} rule {name}", self.to.upstream), &throttle.value);
+        }
+    }
+
+    fn amend(&self, report: &mut MemberReport) {
+        let origin = self.to.upstream.to_string();
+        if let Some(line) = report.lines.iter_mut().find(|line| line.name == origin) {
+            line.queued +=
+                self.throttles.iter().map(|(_, it)| it.value.queued() as u64).sum::<u64>();
         }
     }
 

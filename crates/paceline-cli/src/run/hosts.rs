@@ -202,9 +202,13 @@ impl Plan {
 
     fn open(&self, name: String, upstream: &Upstream, side: Proxied) -> Result<Arc<Route>> {
         let to = Destination::as_written(name, upstream, upstream_roots)?;
-        let route = Route::new(to, side, Outcomes::following_repeats())?;
-        self.fleet.iter().for_each(|fleet| route.join(fleet));
-        Ok(Arc::new(route))
+        let route = Arc::new(Route::new(to, side, Outcomes::following_repeats())?);
+        if let Some(fleet) = &self.fleet {
+            route.join(fleet);
+            let route = route.clone();
+            fleet.amend_reports(move |report| route.amend(report));
+        }
+        Ok(route)
     }
 }
 

@@ -53,6 +53,13 @@ impl Accepted {
         refuse(self.stream, response, LINGER).await;
     }
 
+    /// As [`into_socket`](Self::into_socket), for TLS to be spoken on it.
+    pub fn into_tls_socket(self) -> Socket {
+        let mut socket = self.into_socket();
+        socket.carries_tls = true;
+        socket
+    }
+
     /// Puts it under the listener's limits on time, for [`converse`].
     pub fn into_socket(self) -> Socket {
         Socket::new(self.stream, self.peer, self.seat)

@@ -17,7 +17,9 @@ pub struct Limits {
     pub max_replay_size: usize,
     /// Bytes of request bodies that the whole process keeps.
     pub max_body_memory: usize,
-    /// How long running calls may go on after a signal to stop.
+    /// How long the listener serves on after a signal to stop, while its health check fails.
+    pub shutdown_delay: Duration,
+    /// How long running calls may go on after that.
     pub shutdown_grace: Duration,
 }
 
@@ -32,6 +34,7 @@ impl Default for Limits {
             // The largest request that the big model APIs accept, and eight of those.
             max_replay_size: 32 << 20,
             max_body_memory: 256 << 20,
+            shutdown_delay: Duration::ZERO,
             // Inside the 30 s after which Kubernetes kills a process.
             shutdown_grace: Duration::from_secs(25),
         }
@@ -73,6 +76,7 @@ impl Limit {
 #[derive(Debug, Default)]
 pub struct Stats {
     pub(super) open: AtomicUsize,
+    pub(super) stopping: AtomicBool,
     pub(super) draining: AtomicBool,
     refused: [AtomicU64; Limit::ALL.len()],
 }
@@ -82,7 +86,12 @@ impl Stats {
         self.open.load(Relaxed)
     }
 
-    pub fn is_draining(&self) -> bool {
+    /// Whether a signal to stop has come. Draining follows, after any delay.
+    pub fn is_stopping(&self) -> bool {
+        self.stopping.load(Relaxed)
+    }
+
+    pub(super) fn is_draining(&self) -> bool {
         self.draining.load(Relaxed)
     }
 

@@ -3,6 +3,7 @@
 mod accept;
 mod connection;
 mod guard;
+mod half_close;
 mod limits;
 mod listen;
 mod shutdown;

@@ -1,4 +1,4 @@
-//! Running as a process of its own: the limit on descriptors, and stopping on a signal.
+//! Running as a process of its own: the limit on descriptors, and signals.
 
 use std::future::poll_fn;
 use std::io;
@@ -12,10 +12,11 @@ use super::Server;
 
 type PollSignal = Box<dyn FnMut(&mut task::Context<'_>) -> Poll<()>>;
 
-/// The signals to stop. Catch them before serving, or an early one would kill running calls.
+/// The signals to stop and to reload. Catch them before serving, or an early one would kill running calls.
 pub struct Signals {
     runtime: Runtime,
-    poll: PollSignal,
+    stop: PollSignal,
+    hang_up: PollSignal,
 }
 
 impl Signals {
@@ -23,8 +24,8 @@ impl Signals {
         const FAILED: &str = "cannot listen for signals";
         let runtime =
             runtime::Builder::new_current_thread().enable_all().build().context(FAILED)?;
-        let poll = runtime.block_on(async { listen() }).context(FAILED)?;
-        Ok(Self { runtime, poll })
+        let (stop, hang_up) = runtime.block_on(async { listen() }).context(FAILED)?;
+        Ok(Self { runtime, stop, hang_up })
     }
 
     /// Runs start-up work. Tasks that it spawns go on while the server runs.
@@ -34,18 +35,35 @@ impl Signals {
 }
 
 impl Server {
-    /// Serves until SIGTERM or SIGINT, then calls `close` and lets running calls finish.
+    /// Calls `reload` at each SIGHUP. At SIGTERM or SIGINT it calls `close` and lets running calls finish.
     /// `detached` ends when those have that no connection waits for.
     pub fn run_until_signal(
         mut self,
         signals: Signals,
+        mut reload: impl AsyncFnMut(),
         close: impl FnOnce(),
         detached: impl Future<Output = ()>,
     ) -> anyhow::Result<()> {
-        let Signals { runtime, mut poll } = signals;
+        let Signals { runtime, mut stop, mut hang_up } = signals;
         let (shared, accepting) = (self.shared.clone(), self.accepting.take());
         runtime.block_on(async {
-            poll_fn(&mut poll).await;
+            let reloading = async {
+                loop {
+                    poll_fn(&mut hang_up).await;
+                    reload().await;
+                }
+            };
+            tokio::select! {
+                () = poll_fn(&mut stop) => {}
+                () = reloading => {}
+            }
+            shared.stats.stopping.store(true, SeqCst);
+            if !shared.limits.shutdown_delay.is_zero() {
+                tracing::info!("failing /healthz, and serving on until shutdown_delay is over");
+                // A second signal ends the delay.
+                let _ =
+                    tokio::time::timeout(shared.limits.shutdown_delay, poll_fn(&mut stop)).await;
+            }
             if let Some(accepting) = accepting {
                 accepting.abort();
                 let _ = accepting.await;
@@ -65,7 +83,7 @@ impl Server {
                     let open = shared.stats.open_connections();
                     tracing::warn!(open, "the shutdown grace is over; cutting running calls");
                 }
-                () = poll_fn(&mut poll) => bail!("stopped at once by a second signal"),
+                () = poll_fn(&mut stop) => bail!("stopped at once by a second signal"),
             }
             Ok(())
         })
@@ -73,20 +91,24 @@ impl Server {
 }
 
 #[cfg(unix)]
-fn listen() -> io::Result<PollSignal> {
+fn listen() -> io::Result<(PollSignal, PollSignal)> {
     use tokio::signal::unix::{SignalKind, signal};
     let mut terminate = signal(SignalKind::terminate())?;
     let mut interrupt = signal(SignalKind::interrupt())?;
-    Ok(Box::new(move |cx| match terminate.poll_recv(cx) {
+    let mut hang_up = signal(SignalKind::hangup())?;
+    // Once it is caught, a write past the limit on file size fails like one to a full disk.
+    drop(signal(SignalKind::from_raw(signal_hook::consts::SIGXFSZ))?);
+    let stop: PollSignal = Box::new(move |cx| match terminate.poll_recv(cx) {
         Poll::Pending => interrupt.poll_recv(cx).map(drop),
         Poll::Ready(_) => Poll::Ready(()),
-    }))
+    });
+    Ok((stop, Box::new(move |cx| hang_up.poll_recv(cx).map(drop))))
 }
 
 #[cfg(windows)]
-fn listen() -> io::Result<PollSignal> {
+fn listen() -> io::Result<(PollSignal, PollSignal)> {
     let mut interrupt = tokio::signal::windows::ctrl_c()?;
-    Ok(Box::new(move |cx| interrupt.poll_recv(cx).map(drop)))
+    Ok((Box::new(move |cx| interrupt.poll_recv(cx).map(drop)), Box::new(|_| Poll::Pending)))
 }
 
 /// The usual soft limit of 1,024 is for programs that use `select`. A child that is started

@@ -13,6 +13,7 @@ use tokio::net::TcpStream;
 use tokio::time::{Instant, Sleep, sleep};
 
 use super::Shared;
+use super::half_close::HalfClose;
 use super::limits::Limit;
 use super::watch::Watch;
 
@@ -47,16 +48,48 @@ pub struct Socket {
     /// Made at the first blocked write, and moved only when it fires.
     stall: Option<Pin<Box<Sleep>>>,
     is_shut_down: bool,
+    /// Under TLS, a client that means to go on reading does not close.
+    pub(super) carries_tls: bool,
+    half_close: Option<Box<HalfClose>>,
 }
 
 impl Socket {
     pub(super) fn new(stream: TcpStream, peer: SocketAddr, seat: Seat) -> Self {
         let watch = Arc::default();
-        Self { seat, stream, peer, watch, blocked_since: None, stall: None, is_shut_down: false }
+        Self {
+            seat,
+            stream,
+            peer,
+            watch,
+            blocked_since: None,
+            stall: None,
+            is_shut_down: false,
+            carries_tls: false,
+            half_close: None,
+        }
     }
 
     pub(super) fn is_blocked(&self) -> bool {
         self.blocked_since.is_some()
+    }
+
+    /// Keeps the end of the client's data from hyper, which would drop the request, for as long
+    /// as the client may be waiting for the response.
+    #[cold]
+    fn poll_end(&mut self, cx: &mut Context<'_>) -> Poll<()> {
+        if self.carries_tls || !self.watch.has_whole_request() {
+            return Poll::Ready(());
+        }
+        let is_new = self.half_close.as_ref().is_none_or(|it| !it.is_ahead);
+        if is_new && !self.watch.is_responding() && !self.is_blocked() {
+            self.half_close = HalfClose::probe(&self.stream).ok();
+        }
+        self.half_close.as_mut().map_or(Poll::Ready(()), |it| it.poll_left(&self.stream, cx))
+    }
+
+    /// Whether the next byte has been written already.
+    fn is_ahead(&mut self) -> bool {
+        self.half_close.as_mut().is_some_and(|it| std::mem::take(&mut it.is_ahead))
     }
 
     fn note_write(
@@ -104,7 +137,11 @@ impl AsyncRead for Socket {
         cx: &mut Context<'_>,
         buf: &mut ReadBuf<'_>,
     ) -> Poll<io::Result<()>> {
+        let room = buf.remaining();
         ready!(Pin::new(&mut self.stream).poll_read(cx, buf))?;
+        if room > 0 && buf.remaining() == room {
+            ready!(self.poll_end(cx));
+        }
         self.watch.note_read();
         Poll::Ready(Ok(()))
     }
@@ -116,6 +153,9 @@ impl AsyncWrite for Socket {
         cx: &mut Context<'_>,
         buf: &[u8],
     ) -> Poll<io::Result<usize>> {
+        if self.is_ahead() {
+            return Poll::Ready(Ok(1));
+        }
         let written = Pin::new(&mut self.stream).poll_write(cx, buf);
         self.note_write(cx, written)
     }
@@ -125,6 +165,9 @@ impl AsyncWrite for Socket {
         cx: &mut Context<'_>,
         pieces: &[io::IoSlice<'_>],
     ) -> Poll<io::Result<usize>> {
+        if self.is_ahead() {
+            return Poll::Ready(Ok(1));
+        }
         let written = Pin::new(&mut self.stream).poll_write_vectored(cx, pieces);
         self.note_write(cx, written)
     }
@@ -134,6 +177,10 @@ impl AsyncWrite for Socket {
     }
 
     fn poll_flush(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        // The response has ended, so hyper must read again, and now be told of the end.
+        if !self.watch.has_whole_request() && self.half_close.take_if(|it| !it.is_ahead).is_some() {
+            cx.waker().wake_by_ref();
+        }
         Pin::new(&mut self.stream).poll_flush(cx)
     }
 

@@ -54,6 +54,15 @@ impl Watch {
         self.is_unanswered.load(Relaxed)
     }
 
+    /// Whether a request is being served of which no more is awaited.
+    pub(super) fn has_whole_request(&self) -> bool {
+        self.is_busy.load(Relaxed) && !self.awaits_body.load(Relaxed)
+    }
+
+    pub(super) fn is_responding(&self) -> bool {
+        self.is_responding.load(Relaxed)
+    }
+
     pub(super) fn requests(&self) -> u32 {
         self.requests.load(Relaxed)
     }

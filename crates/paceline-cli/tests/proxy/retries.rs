@@ -2,7 +2,9 @@
 
 use http::Request;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::TcpStream;
 
+use crate::operated::Operated;
 use crate::support::*;
 
 const REFUSED_BRIEFLY: Step = Step::Reply(429, &[("retry-after-ms", "50")], "slow down");
@@ -262,27 +264,40 @@ async fn an_sdk_is_told_not_to_repeat_a_success_that_stored_something() {
 #[tokio::test]
 async fn a_waiting_call_is_dropped_when_its_client_leaves() {
     let api = Api::start(&[Step::Hang, OK]).await;
-    let proxy = Proxy::start(&api.url(), &["--max-concurrency", "1", "--max-wait", "1h"]).await;
-    let holder = proxy.write("GET /holder HTTP/1.1\r\nhost: localhost\r\n\r\n").await;
-    soon(async {
-        while api.seen().is_empty() {
-            tokio::time::sleep(std::time::Duration::from_millis(10)).await;
-        }
-    })
-    .await;
+    let proxy = Operated::start(&api, "max_concurrency = 1", &[]).await;
+    let holder = proxy.occupy(&api, "/holder").await;
     // Behind the larger bodies, the close shows only once they have been read.
     for size in [2, 40_000, 4_000_000] {
         let request = format!(
             "POST /left HTTP/1.1\r\nhost: localhost\r\ncontent-length: {size}\r\n\r\n{}",
             "x".repeat(size)
         );
-        let mut leaver = proxy.write(&request).await;
-        leaver.shutdown().await.unwrap();
-        assert_eq!(soon(leaver.read(&mut [0])).await.unwrap_or(0), 0);
+        let mut leaver = TcpStream::connect(proxy.address).await.unwrap();
+        leaver.write_all(request.as_bytes()).await.unwrap();
+        proxy.status_when("queued", 1).await;
+        drop(leaver);
+        proxy.status_when("queued", 0).await;
     }
     drop(holder);
-    assert_eq!(proxy.get("/stayed").await.body(), "ok");
+    assert_eq!(proxy.send(Request::get("/stayed")).await.body(), "ok");
     assert_eq!(api.targets(), ["/holder", "/stayed"]);
+}
+
+#[tokio::test]
+async fn a_client_that_only_stops_sending_gets_its_responses_and_then_the_end() {
+    let api = Api::start(&[REFUSED_BRIEFLY, OK]).await;
+    let proxy = Proxy::start(&api.url(), &[]).await;
+    let post = "POST / HTTP/1.1\r\nhost: localhost\r\ncontent-length: 2\r\n\r\nhi";
+    for (requests, statuses) in
+        [(post, "200"), (&post.repeat(2), "200 200"), (&post[..post.len() - 1], "400")]
+    {
+        let (mut client, mut text) = (proxy.write(requests).await, String::new());
+        client.shutdown().await.unwrap();
+        soon(client.read_to_string(&mut text)).await.unwrap();
+        assert!(text.starts_with("HTTP/1.1 ") && !text.contains("HH"), "{text}");
+        let found = Vec::from_iter(text.split("HTTP/1.1 ").skip(1).map(|it| &it[..3]));
+        assert_eq!(found.join(" "), statuses, "{text}");
+    }
 }
 
 #[tokio::test]

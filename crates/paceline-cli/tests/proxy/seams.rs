@@ -3,7 +3,6 @@
 use std::time::Duration;
 
 use http::Request;
-use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 
 use crate::by_hand::*;
@@ -121,15 +120,20 @@ async fn a_post_that_never_left_a_gateway_is_retried() {
 async fn a_client_that_leaves_behind_an_unread_upload_is_noticed_between_attempts() {
     const SIZE: usize = 4_000_000;
     const REFUSAL: &str = "HTTP/1.1 429 No\r\nretry-after: 900\r\ncontent-length: 0\r\n\r\n";
-    let (proxy, listener) = by_hand("max_wait = '1h'").await;
+    let (listener, address) = listen().await;
+    let config = format!("[upstream.api]\nurl = 'http://{address}'\nmax_wait = '1h'");
+    let proxy = crate::operated::Operated::launch("proxy", &config, &[]).await;
     let head = format!("POST / HTTP/1.1\r\nhost: localhost\r\ncontent-length: {SIZE}\r\n\r\n");
-    let mut client = proxy.write(&format!("{head}a")).await;
+    let mut client = tokio::net::TcpStream::connect(proxy.address).await.unwrap();
+    say(&mut client, &format!("{head}a")).await;
     let (mut upstream, _) = next_request(&listener).await;
     read_until(&mut upstream, "a").await;
     say(&mut client, "b").await;
     read_until(&mut upstream, "b").await;
     say(&mut upstream, REFUSAL).await;
     say(&mut client, &"x".repeat(SIZE - 2)).await;
-    client.shutdown().await.unwrap();
-    assert_eq!(soon(client.read(&mut [0])).await.unwrap_or(0), 0);
+    proxy.status_when("attempts", 1).await;
+    drop(client);
+    let has_left = async || proxy.page("/status").await.body().contains("left_").then_some(());
+    crate::operated::until(has_left).await;
 }

@@ -11,7 +11,7 @@ impl<L: AsRef<Line> + Clock> Call<L> {
     pub fn options_elsewhere(&self) -> CallOptions {
         let (progress, now) = (&self.progress, self.line.now());
         let CallOptions { priority, max_wait, max_elapsed, deadline, .. } = progress.options;
-        let patience = max_wait.unwrap_or_else(|| self.line.as_ref().settings.patience(deadline));
+        let patience = max_wait.unwrap_or_else(|| self.line.as_ref().settings().patience(deadline));
         let left = |limit: Duration| limit.saturating_sub(now - progress.started);
         CallOptions {
             priority,
@@ -30,7 +30,7 @@ impl<L: AsRef<Line> + Clock> Call<L> {
                 state.totals.waited = state.totals.waited.saturating_add(waited);
             });
             self.progress.history.waited.add(waited);
-            if self.line.as_ref().settings.profile == Profile::Standard {
+            if self.line.as_ref().settings().profile == Profile::Standard {
                 self.progress.history.charged.add(waited);
             }
         }

@@ -22,8 +22,8 @@ impl<L: AsRef<Line> + Clock + Copy> Pass<L> {
     pub fn take(line: L, options: &CallOptions) -> Option<Self> {
         let is_timed = options.deadline.is_some()
             || options.max_elapsed.is_some()
-            || line.as_ref().settings.deadline.is_some()
-            || line.as_ref().settings.max_elapsed.is_some();
+            || line.as_ref().settings().deadline.is_some()
+            || line.as_ref().settings().max_elapsed.is_some();
         if is_timed || !line.as_ref().try_pass(options.key, &line) {
             return None;
         }
@@ -33,7 +33,7 @@ impl<L: AsRef<Line> + Clock + Copy> Pass<L> {
     /// How long the attempt may take.
     #[inline(always)]
     pub fn timeout(&self, options: &CallOptions) -> Option<Duration> {
-        options.attempt_timeout.or(self.line.as_ref().settings.attempt_timeout)
+        options.attempt_timeout.or(self.line.as_ref().settings().attempt_timeout)
     }
 
     /// Ends the call, if the verdict is a success that teaches the line nothing.

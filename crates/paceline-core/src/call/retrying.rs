@@ -58,7 +58,7 @@ impl Progress {
         };
         self.history.may_have_run |= verdict.may_have_run;
         // Before the lock is taken, since the delays may be the user's code.
-        let settings = &line.settings;
+        let settings = line.settings();
         let backoff = verdict
             .class
             .is_failure()

@@ -36,7 +36,7 @@ impl Progress {
                     (rank, needs_funds)
                 }
                 Phase::Queued(place) => {
-                    let charged_from = self.charged_from(&line.settings, state);
+                    let charged_from = self.charged_from(line.settings(), state);
                     if let Some(Ok(ticket)) = state.queue.leave(place, &mut state.lanes, state.now)
                     {
                         state.abandon(self.options.key, &ticket);
@@ -47,7 +47,7 @@ impl Progress {
                 }
                 _ => panic!("the call is not due a turn"),
             };
-            let (give_up_at, reason) = self.limit(&line.settings, now);
+            let (give_up_at, reason) = self.limit(line.settings(), now);
             if until > give_up_at {
                 return Err(self.give_up(state, Refusal { reason, retry_after: Some(until - now) }));
             }
@@ -72,7 +72,7 @@ impl Progress {
                 state.end_sleep(rank, until);
                 let free_until = self.history.free_until;
                 self.end_wait(state, free_until);
-                needs_funds && !self.is_lone_marathon(&line.settings, state)
+                needs_funds && !self.is_lone_marathon(line.settings(), state)
             }
             Phase::Queued(place) => return self.stay(line, state, place, waker),
             Phase::Passed | Phase::Sent(_) | Phase::Over => panic!("the call is not due a turn"),
@@ -102,7 +102,7 @@ impl Progress {
         needs_funds: bool,
         waker: &Waker,
     ) -> Result<Step, Refusal> {
-        let (settings, now) = (&line.settings, state.now);
+        let (settings, now) = (line.settings(), state.now);
         let (key, cost) = (self.options.key, self.options.cost);
         self.check_admissible(settings, state)?;
         let funded = if needs_funds { state.fund_retry() } else { Ok(()) };
@@ -157,7 +157,7 @@ impl Progress {
         place: Place,
         waker: &Waker,
     ) -> Result<Step, Refusal> {
-        let (settings, now) = (&line.settings, state.now);
+        let (settings, now) = (line.settings(), state.now);
         state.dispatch(&line.ceiling, Some(place));
         if state.queue.len() > settings.max_queue as usize
             && let Some(last) = state.queue.least_urgent()

@@ -36,7 +36,7 @@ impl Member {
         let (rate, cost_rate) = (Share::new(rate), Share::new(cost_rate));
         let member = Self { id, list, cursor: 0, rate, cost_rate, next_key: 0, has_synced: false };
         line.update(clock, |state| {
-            state.fleet = Some(Box::new(Link::new(upstream, line.settings.rate, news)));
+            state.fleet = Some(Box::new(Link::new(upstream, line.settings().rate, news)));
             member.keep_to_shares(line, state);
         });
         member
@@ -175,7 +175,7 @@ impl Member {
     fn keep_to_shares(&self, line: &Line, state: &mut State) {
         let Some(link) = &mut state.fleet else { return };
         link.rate_fraction = self.rate.fraction();
-        line.ceiling.set_burst((f64::from(line.settings.burst) * link.rate_fraction) as u64);
+        line.ceiling.set_burst((f64::from(line.settings().burst) * link.rate_fraction) as u64);
         line.ceiling.set(link.own_rate(), state.now);
         if let Some(bucket) = &mut state.cost_ceiling {
             bucket.set_part(self.cost_rate.fraction(), state.now);

@@ -65,6 +65,8 @@ pub(super) struct Sharing {
     pub servers: u64,
     total: Option<Part>,
     total_tally: Tally,
+    /// Out of touch with the fleet, an even part for each client that has no share.
+    even_part: Option<Meter>,
     clients: Map<Watched>,
     /// The heat at which a client needs a claim.
     busy: f64,
@@ -137,7 +139,9 @@ impl Sharing {
     /// The meter of a client whose quota is shared.
     #[inline]
     pub fn meter_of(&self, client: u64) -> Option<&Meter> {
-        Some(&self.clients.get(&client)?.part.as_ref()?.meter)
+        let part = self.clients.get(&client).and_then(|watched| watched.part.as_ref());
+        let granted = part.filter(|part| part.first_granted.is_some());
+        granted.map(|part| &part.meter).or(self.even_part.as_ref())
     }
 
     #[inline]
@@ -145,6 +149,13 @@ impl Sharing {
         self.total_tally.admitted += 1;
         if let Some(watched) = self.clients.get_mut(&client) {
             watched.tally.admitted += 1;
+        }
+    }
+
+    pub fn note_refund(&mut self, client: u64) {
+        let watched = self.clients.get_mut(&client).map(|watched| &mut watched.tally);
+        for tally in watched.into_iter().chain([&mut self.total_tally]) {
+            tally.admitted = tally.admitted.saturating_sub(1).max(tally.baseline.0);
         }
     }
 
@@ -197,6 +208,7 @@ impl Turns {
             servers: 1,
             total: self.total.map(|whole| Part::new(pool_id(upstream, "total", 0), whole, tally)),
             total_tally: tally,
+            even_part: None,
             clients: Map::default(),
             busy: self.per_client.map_or(0.0, |meter| busy_heat(&meter, 1)),
             cooled_at: now,
@@ -283,6 +295,7 @@ impl Turns {
         }
         let Some(whole) = &self.per_client else { return };
         sharing.busy = busy_heat(whole, sharing.servers);
+        sharing.even_part = reply.is_none().then(|| whole.scaled(1.0 / sharing.servers as f64));
         for client in std::mem::take(&mut sharing.asked) {
             let grant = grants.next();
             let Some(Watched { part: Some(part), tally, .. }) = sharing.clients.get_mut(&client)

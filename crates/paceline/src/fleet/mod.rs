@@ -137,7 +137,7 @@ impl Fleet {
     /// last clone drops. All should have the same quotas.
     #[cfg(feature = "server")]
     pub fn join_quota(&self, name: &str, layer: &crate::server::QuotaLayer) {
-        self.hub().seat(layer.seat(name, random_id()));
+        layer.seats(name, random_id()).into_iter().for_each(|seat| self.hub().seat(seat));
     }
 
     /// Lets `amend` add to each report what the joined lines do not know, such as a server's role

@@ -24,6 +24,8 @@ pub use paceline_core::turns::QuotaSnapshot;
 /// Limits the rate of requests, for each client and overall. A refused request is told a time of
 /// its own to come back, and that turn is kept for it. Clones share their state.
 ///
+/// A browser's preflight takes nothing from a quota.
+///
 /// ```
 /// use paceline::Rate;
 /// use paceline::server::QuotaLayer;
@@ -33,7 +35,8 @@ pub use paceline_core::turns::QuotaSnapshot;
 /// ```
 #[derive(Clone, Debug)]
 pub struct QuotaLayer {
-    shared: Arc<Shared>,
+    /// Never empty. The slowest is first, so that a refusal names the longest wait.
+    quotas: Arc<[Arc<Shared>]>,
 }
 
 /// The settings of a [`QuotaLayer`], which needs at least one quota.
@@ -43,10 +46,13 @@ pub struct QuotaBuilder {
     per_client: Option<(Rate, u32)>,
     total: Option<(Rate, u32)>,
     key: ClientKey,
+    name: Option<String>,
 }
 
 #[derive(Debug)]
 struct Shared {
+    /// The lower of its rates.
+    per_second: f64,
     turns: Mutex<Turns>,
     origin: Instant,
     key: ClientKey,
@@ -69,9 +75,21 @@ impl QuotaLayer {
         QuotaBuilder::default()
     }
 
-    /// The counters so far.
+    /// A layer that admits only what both admit, such as 10 a second and 1,000 an hour. A request
+    /// that either refuses takes nothing from the other. It shares their state.
+    #[must_use]
+    pub fn and(&self, other: &Self) -> Self {
+        let new =
+            other.quotas.iter().filter(|new| !self.quotas.iter().any(|it| Arc::ptr_eq(it, new)));
+        let mut quotas = Vec::from_iter(self.quotas.iter().chain(new).cloned());
+        quotas.sort_by(|a, b| a.per_second.total_cmp(&b.per_second));
+        Self { quotas: quotas.into() }
+    }
+
+    /// The counters so far, added up over its quotas.
     pub fn snapshot(&self) -> QuotaSnapshot {
-        self.shared.with_turns(Turns::snapshot)
+        let snapshots = self.quotas.iter().map(|quota| quota.with_turns(Turns::snapshot));
+        snapshots.reduce(QuotaSnapshot::and).unwrap_or_default()
     }
 }
 
@@ -91,20 +109,32 @@ impl QuotaBuilder {
         Self { key, ..self }
     }
 
+    /// What `RateLimit` calls each client's quota, after `paceline-`; `client` by default. Quotas
+    /// that are [joined](QuotaLayer::and) need different names.
+    pub fn name(self, name: impl Into<String>) -> Self {
+        Self { name: Some(name.into()), ..self }
+    }
+
     /// Makes the layer.
     ///
     /// # Errors
-    /// There is no quota, or one is out of range.
+    /// There is no quota, one is out of range, or the name is not printable ASCII.
     pub fn build(self) -> Result<QuotaLayer, SettingError> {
         let random = || RandomState::new().hash_one(());
+        let rates = self.per_client.iter().chain(&self.total).map(|(rate, _)| rate.as_per_second());
         let shared = Shared {
+            per_second: rates.fold(f64::INFINITY, f64::min),
             turns: Mutex::new(Turns::new(self.per_client, self.total, random())?),
             origin: Instant::now(),
             key: self.key,
             seed: random(),
-            fields: Fields::new(self.per_client, self.total),
+            fields: Fields::new(
+                self.name.as_deref().unwrap_or("client"),
+                self.per_client,
+                self.total,
+            )?,
         };
-        Ok(QuotaLayer { shared: Arc::new(shared) })
+        Ok(QuotaLayer { quotas: Arc::new([Arc::new(shared)]) })
     }
 }
 
@@ -112,6 +142,6 @@ impl<S> Layer<S> for QuotaLayer {
     type Service = QuotaService<S>;
 
     fn layer(&self, inner: S) -> QuotaService<S> {
-        QuotaService { inner, shared: Arc::clone(&self.shared) }
+        QuotaService { inner, quotas: Arc::clone(&self.quotas) }
     }
 }

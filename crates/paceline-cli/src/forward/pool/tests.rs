@@ -10,7 +10,7 @@ use crate::forward::Upstream;
 const OK: &str = "HTTP/1.1 200 OK\r\ncontent-length: 2\r\n\r\nok";
 
 type Peer = BufReader<TcpStream>;
-type Call = JoinHandle<Result<Response<Incoming>, BoxError>>;
+type Call = JoinHandle<Result<Response<Download>, BoxError>>;
 
 /// A client, and the listener that stands for its upstream.
 struct Rig {
@@ -127,22 +127,62 @@ async fn a_dropped_call_closes_its_connection() {
 async fn a_connection_is_closed_once_it_has_been_idle_too_long() {
     let rig = Rig::new().await;
     let mut peer = rig.open().await;
-    let sweep = |times| (0..times).for_each(|_| lock(&rig.client.0.free).sweep());
-    for _ in 0..3 {
-        sweep(MAX_IDLE_SWEEPS / 2);
-        answer(&mut peer, rig.call()).await;
-    }
-    sweep(MAX_IDLE_SWEEPS);
+    let sweep = |secs| {
+        let later = SystemTime::now() + Duration::from_secs(secs);
+        lock(&rig.client.0.free).sweep(rig.client.0.max_idle_time, later);
+    };
+    sweep(15);
+    answer(&mut peer, rig.call()).await;
+    sweep(30);
     assert_closed(&mut peer).await;
 }
 
 #[tokio::test]
-async fn idle_connections_are_bounded() {
-    let mut free = Free::<Empty<Bytes>> { http1: VecDeque::new(), http2: None, sweeps: 0 };
-    for _ in 0..=MAX_IDLE {
-        let stream = hyper_util::rt::TokioIo::new(tokio::io::empty());
-        let (sender, _) = http1::handshake(stream).await.unwrap();
-        free.put(Exclusive { sender, busy: Arc::default() });
+async fn a_connection_takes_no_request_once_it_is_old_or_has_sat_through_a_sleep() {
+    for (age, idle) in [(free::MAX_AGE, Duration::ZERO), (Duration::ZERO, UNREPEATABLE_IDLE_TIME)] {
+        let rig = Rig::new().await;
+        let mut peer = rig.open().await;
+        while lock(&rig.client.0.free).http1.is_empty() {
+            tokio::task::yield_now().await;
+        }
+        for (connection, used) in &mut lock(&rig.client.0.free).http1 {
+            (connection.opened, *used) = (connection.opened - age, *used - idle);
+        }
+        rig.open().await;
+        assert_closed(&mut peer).await;
     }
-    assert_eq!(free.http1.len(), MAX_IDLE);
+}
+
+#[tokio::test]
+async fn idle_connections_are_bounded() {
+    let mut free = Free::<Empty<Bytes>>::default();
+    for _ in 0..=free::MAX_IDLE {
+        let socket = hyper_util::rt::TokioIo::new(tokio::io::empty());
+        free.put(Exclusive::open(socket, Weak::new()).await.unwrap());
+    }
+    assert_eq!(free.http1.len(), free::MAX_IDLE);
+}
+
+/// A call on a connection whose server answers it after `delay`, or else freezes. In virtual time.
+async fn slow_call(delay: Option<Duration>) -> (bool, Duration) {
+    let (near, far) = tokio::io::duplex(1 << 16);
+    tokio::spawn(async move {
+        let mut server = h2::server::handshake(far).await.unwrap();
+        let (_, mut respond) = server.accept().await.unwrap().unwrap();
+        let Some(delay) = delay else { return std::future::pending().await };
+        let _ = tokio::time::timeout(delay, server.accept()).await;
+        respond.send_response(Response::new(()), true).unwrap();
+        server.accept().await;
+    });
+    let connection = Multiplexed::open(hyper_util::rt::TokioIo::new(near)).await.unwrap();
+    let (began, request) = (tokio::time::Instant::now(), Request::get("https://api.test/"));
+    let response = connection.stream().send(request.body(Empty::<Bytes>::new()).unwrap()).await;
+    (response.is_ok(), began.elapsed())
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_silent_http2_connection_is_given_up_but_a_slow_answer_is_not() {
+    let (is_answered, waited) = slow_call(None).await;
+    assert!(!is_answered && waited < Duration::from_secs(30), "{waited:?}");
+    assert!(slow_call(Some(Duration::from_secs(600))).await.0);
 }

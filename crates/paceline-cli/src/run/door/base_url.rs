@@ -4,12 +4,12 @@ use std::net::SocketAddr;
 use std::sync::{Arc, Once};
 use std::time::SystemTime;
 
-use http::header::{Entry, HOST, LINK, LOCATION};
-use http::{HeaderMap, HeaderValue, Request, Uri};
+use http::header::HOST;
+use http::{HeaderMap, Request, Uri};
 use paceline_http::Signature;
 use url::{Position, Url};
 
-use crate::forward::Upstream;
+use crate::forward::{Upstream, rewrite_links};
 use crate::proxy::Route;
 use crate::run::variables::Variable;
 use crate::serve::{self, Problem};
@@ -75,20 +75,6 @@ impl BaseUrl {
             &url[Position::AfterPath..]
         ))
     }
-
-    /// The same for each `<target>` of a `Link`.
-    fn localize_all(&self, asked: &Url, mut links: &str) -> String {
-        let mut localized = String::new();
-        while let Some((before, (link, after))) =
-            links.split_once('<').and_then(|(before, rest)| Some((before, rest.split_once('>')?)))
-        {
-            let is_quoted = (localized.matches('"').count() + before.matches('"').count()) % 2 == 1;
-            let local = self.localize(asked, link).filter(|_| !is_quoted);
-            localized += &format!("{before}<{}>", local.as_deref().unwrap_or(link));
-            links = after;
-        }
-        localized + links
-    }
 }
 
 impl Mount {
@@ -114,18 +100,8 @@ impl Mount {
 
     /// Keeps redirects and further pages on the line.
     pub fn keep_links(&self, asked: &Uri, headers: &mut HeaderMap) {
-        for name in [LOCATION, LINK] {
-            let Entry::Occupied(mut values) = headers.entry(&name) else { continue };
-            let Ok(asked) = Url::parse(&asked.to_string()) else { return };
-            for value in values.iter_mut() {
-                let local = str::from_utf8(value.as_bytes()).ok().and_then(|text| match name {
-                    LINK => Some(self.base_url.localize_all(&asked, text)),
-                    _ => self.base_url.localize(&asked, text),
-                });
-                if let Some(local) = local.and_then(|local| HeaderValue::try_from(local).ok()) {
-                    *value = local;
-                }
-            }
-        }
+        rewrite_links(headers, |link| {
+            self.base_url.localize(&Url::parse(&asked.to_string()).ok()?, link)
+        });
     }
 }

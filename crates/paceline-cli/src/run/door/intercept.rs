@@ -69,7 +69,7 @@ pub async fn tls(
     let Some(config) = config else { return Some((client, read)) };
 
     let began = Instant::now();
-    let handshake = StartHandshake::from_parts(hello, client.into_socket()).into_stream(config);
+    let handshake = StartHandshake::from_parts(hello, client.into_tls_socket()).into_stream(config);
     // Some clients give no reason. But neither does one that has been cancelled, or had a
     // connection to spare, so a hang-up counts only while no client has made a request.
     let is_suspect = || began.elapsed() < AT_ONCE && !host.has_had_requests();

@@ -11,14 +11,14 @@ use http_body_util::Either;
 use hyper::body::{Frame, Incoming};
 
 use super::Way;
-use crate::forward::{Client, Destination, Relay, Upgrade, Upstream, relay};
+use crate::forward::{Client, Destination, Download, Relay, Upgrade, Upstream, relay};
 use crate::run::trust::upstream_roots;
 use crate::serve::BoxError;
 
 /// Origins to which connections are kept. Past it, all are closed.
 const MOST_ORIGINS: usize = 256;
 
-pub type Body = Either<Relay<Incoming>, Severed>;
+pub type Body = Either<Relay<Download>, Severed>;
 
 /// A body that fails at once, which closes the connection before the head is written.
 pub struct Severed;
@@ -63,7 +63,7 @@ impl Clients {
         origin: &Upstream,
         way: Way,
         mut request: Request<Incoming>,
-    ) -> Result<Response<Relay<Incoming>>, BoxError> {
+    ) -> Result<Response<Relay<Download>>, BoxError> {
         let (to, client) = &*self.passer(origin, way)?;
         let upgrade = Upgrade::take(&mut request);
         to.address(&mut request).or(Err("the target is not a path"))?;

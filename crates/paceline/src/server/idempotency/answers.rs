@@ -16,7 +16,12 @@ pub(super) type Answer = Response<Whole>;
 
 pub(super) fn replay(mut reply: Answer) -> Answer {
     // A quota as it stood then would mislead a client that paces itself now.
-    let stale = Vec::from_iter(reply.headers().keys().filter(|name| tells_quota(name)).cloned());
+    // And a stored failure does not pass, however long its client waits.
+    let has_failed = reply.status().as_u16() >= 400;
+    let is_stale = |name: &&HeaderName| {
+        tells_quota(name) || (has_failed && name.as_str().contains("retry-after"))
+    };
+    let stale = Vec::from_iter(reply.headers().keys().filter(is_stale).cloned());
     stale.iter().for_each(|name| drop(reply.headers_mut().remove(name)));
     reply.headers_mut().insert(REPLAYED, HeaderValue::from_static("true"));
     mark_final(reply.status(), reply.headers_mut());

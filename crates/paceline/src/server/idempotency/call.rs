@@ -13,7 +13,7 @@ use http::response::Parts;
 use http::{Response, StatusCode};
 use http_body::{Body, Frame};
 use paceline_core::Class;
-use paceline_http::{Provider, Reply};
+use paceline_http::{Provider, Reply, says_not_run};
 use tokio::sync::{mpsc, oneshot};
 use tokio::time::{sleep, timeout};
 
@@ -90,8 +90,9 @@ pub(super) async fn run<R>(
 ) where
     R: Body<Data = Bytes, Error: Into<BoxError>>,
 {
-    let mut claim = Claim::new(&layer.shared, Ticket::new(identity.id, layer.ttl));
-    if let Some(answer) = claim.take(&identity).await {
+    let mut claim =
+        Claim::new(&layer.shared, Ticket::new(identity.id, identity.format_1.id, layer.ttl));
+    if let Some(answer) = claim.take(identity).await {
         drop(call);
         client.answer(answer);
         return claim.close().await;
@@ -245,6 +246,7 @@ fn ran_nothing(head: &Parts, body: &[u8]) -> bool {
     let may_be_refusal = head.status.as_u16() >= 400 && head.status != StatusCode::PAYMENT_REQUIRED;
     // A 401 was not applied (RFC 9110, 15.5.2). Stored, it would block the key's rightful owner.
     head.extensions.get::<NotRun>().is_some()
+        || says_not_run(&head.headers)
         || head.status == StatusCode::UNAUTHORIZED
         || may_be_refusal && reads_as_refusal(head, body)
 }

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use http::StatusCode;
+use http::header::LOCATION;
 use tokio::time::{Instant, sleep};
 
 use super::Shared;
@@ -16,6 +17,9 @@ use super::store::{Failure, Lease, Record, StoreError, Ticket};
 /// How long an outcome is offered to a failing store: enough for a restart or a failover.
 const PERSIST_FOR: Duration = Duration::from_secs(60);
 const PERSIST_PAUSE: Duration = Duration::from_millis(250);
+
+/// Redirects that one key may follow, each to a record of its own.
+const MOST_REDIRECTS: usize = 3;
 
 pub(super) enum Ending {
     /// Nothing ran, so the key is free again.
@@ -47,16 +51,24 @@ impl<'a> Claim<'a> {
     }
 
     /// Takes the key, or returns the answer to give instead of running the request.
-    pub async fn take(&mut self, identity: &Identity) -> Option<Answer> {
+    pub async fn take(&mut self, identity: Identity) -> Option<Answer> {
         let Shared { store, counts, .. } = self.shared;
-        match self.noted(store.claim(self.ticket, identity.fingerprint).await) {
+        let mut found = store.claim(self.ticket, identity.fingerprint).await;
+        for _ in 0..MOST_REDIRECTS {
+            if !matches!(&found, Ok(Some(record)) if redirects_to(record, &identity)) {
+                break;
+            }
+            self.ticket.id = Identity::after_redirect(self.ticket.id);
+            found = store.claim(self.ticket, identity.fingerprint).await;
+        }
+        match self.noted(found) {
             Ok(None) => {
                 self.state = State::Open;
                 self.lease = Some(store.lease(self.ticket));
                 counts.ran.fetch_add(1, Relaxed);
                 None
             }
-            Ok(Some(record)) => Some(self.answer_repeat(identity, record)),
+            Ok(Some(record)) => Some(self.answer_repeat(&identity, record)),
             Err(error) => {
                 if error.kind == Failure::InDoubt {
                     self.state = State::InDoubt;
@@ -68,7 +80,10 @@ impl<'a> Claim<'a> {
 
     fn answer_repeat(&self, identity: &Identity, record: Record) -> Answer {
         let counts = &self.shared.counts;
-        let mismatch = identity.difference(&record.fingerprint);
+        let mismatch = match record.is_format_1 {
+            true => identity.format_1.difference(&record.fingerprint),
+            false => identity.difference(&record.fingerprint),
+        };
         let (count, answer) = match (mismatch, record.outcome.map(Outcome::decode)) {
             (Some(detail), _) => (&counts.mismatched, answers::mismatch(detail)),
             (_, Some(Outcome::Reply(reply))) => (&counts.replayed, answers::replay(*reply)),
@@ -134,4 +149,18 @@ impl<'a> Claim<'a> {
     fn noted<T>(&self, result: Result<T, StoreError>) -> Result<T, StoreError> {
         result.inspect_err(|error| self.shared.note_store_error(error))
     }
+}
+
+/// Whether the stored reply told this same client to send its request elsewhere, as frameworks do
+/// for a missing slash. That request is then a new one, though it carries the same key.
+fn redirects_to(record: &Record, identity: &Identity) -> bool {
+    let is_other_request = !record.is_format_1
+        && identity.is_same_caller(&record.fingerprint)
+        && record.fingerprint != identity.fingerprint;
+    let outcome = record.outcome.clone().filter(|_| is_other_request).map(Outcome::decode);
+    matches!(outcome, Some(Outcome::Reply(reply))
+    if matches!(reply.status().as_u16(), 301 | 302 | 307 | 308)
+        && reply.headers().get(LOCATION).is_some_and(|location| {
+            location.as_bytes().ends_with(identity.target.as_bytes())
+        }))
 }

@@ -13,6 +13,7 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
+use http::HeaderName;
 use tokio::sync::{Semaphore, watch};
 use tower_layer::Layer;
 
@@ -53,6 +54,7 @@ const WARN_EVERY: Duration = Duration::from_secs(10);
 pub struct IdempotencyLayer {
     shared: Arc<Shared>,
     client_key: Arc<ClientKey>,
+    ignored: Arc<[HeaderName]>,
     ttl: Duration,
     max_request_size: usize,
     max_reply_size: usize,
@@ -89,7 +91,7 @@ pub struct IdempotencySnapshot {
     pub replayed: u64,
     /// Repeats that got 409, because the first request was still running.
     pub in_progress: u64,
-    /// Requests that got 422, for a key used with other content or credentials.
+    /// Requests that got 422, for a key used with other content, or perhaps by another client.
     pub mismatched: u64,
     /// Requests that were answered "outcome unknown".
     pub unknown: u64,
@@ -110,21 +112,40 @@ impl IdempotencyLayer {
             running: watch::Sender::new(0),
             warned_at: Mutex::new(None),
         };
+        Self::with_defaults(Arc::new(shared))
+    }
+
+    /// A layer with this one's store, counters and running calls, and the default settings.
+    #[doc(hidden)]
+    #[must_use]
+    pub fn successor(&self) -> Self {
+        Self::with_defaults(self.shared.clone())
+    }
+
+    fn with_defaults(shared: Arc<Shared>) -> Self {
         Self {
-            shared: Arc::new(shared),
+            shared,
             client_key: Arc::default(),
+            ignored: Arc::default(),
             ttl: DEFAULT_TTL,
             max_request_size: DEFAULT_MAX_REQUEST_SIZE,
             max_reply_size: DEFAULT_MAX_REPLY_SIZE,
         }
     }
 
-    /// Says whose keys a request's key is among. A header that `key` names comes first, then the
-    /// request's credentials, then the address that `key` finds. Whatever the scope, a reply is
-    /// replayed only to the credentials that it was made for.
+    /// Says whose keys a request's key is among: those of a header that `key` names, or else of
+    /// the request's credentials or the address that `key` finds. A random key is anyone's.
+    /// Whatever the scope, a reply is replayed only to the client that it was made for.
     #[must_use]
     pub fn key(self, key: ClientKey) -> Self {
         Self { client_key: Arc::new(key), ..self }
+    }
+
+    /// Names headers and cookies that may change between attempts, and say nothing of who the
+    /// client is. A repeat that differs in any other that is not known to be harmless gets 422.
+    #[must_use]
+    pub fn ignore_headers(self, names: impl IntoIterator<Item = HeaderName>) -> Self {
+        Self { ignored: self.ignored.iter().cloned().chain(names).collect(), ..self }
     }
 
     /// How long a key is remembered after its call ends; 24 hours by default.

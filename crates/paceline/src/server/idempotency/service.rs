@@ -75,7 +75,7 @@ where
     R: Body<Data = Bytes, Error: Into<BoxError>> + Send + 'static,
 {
     let (head, body) = request.into_parts();
-    let caller = Caller::of(&head, &layer.client_key).map_err(answers::not_run)?;
+    let caller = Caller::of(&head, &layer.client_key, &layer.ignored).map_err(answers::not_run)?;
     let upload = timeout(UPLOAD_LIMIT, read_whole(&layer, body)).await;
     let whole = upload.map_err(|_| answers::upload_timed_out())??;
     let identity = caller.asking(&head, &whole.data);

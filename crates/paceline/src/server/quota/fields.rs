@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use http::{HeaderMap, HeaderName, HeaderValue};
-use paceline_core::Rate;
 use paceline_core::turns::{Scope, Standing};
+use paceline_core::{Rate, SettingError};
 use sfv::{ItemSerializer, KeyRef, ListSerializer, StringRef, key_ref, string_ref};
 
 const RATE_LIMIT: HeaderName = HeaderName::from_static("ratelimit");
@@ -18,27 +18,35 @@ const USUAL_LENGTH: usize = 32;
 
 #[derive(Debug)]
 pub(super) struct Fields {
+    client: sfv::String,
     policy: HeaderValue,
 }
 
 impl Fields {
-    pub fn new(per_client: Option<(Rate, u32)>, total: Option<(Rate, u32)>) -> Self {
+    pub fn new(
+        name: &str,
+        per_client: Option<(Rate, u32)>,
+        total: Option<(Rate, u32)>,
+    ) -> Result<Self, SettingError> {
+        let client = sfv::String::from_string(format!("paceline-{name}"));
+        let client = client.or(Err(SettingError::new("name", "must be printable ASCII")))?;
         let mut text = String::new();
         let mut list = ListSerializer::with_buffer(&mut text);
         for (scope, quota) in [(Scope::Client, per_client), (Scope::Total, total)] {
             let Some((rate, burst)) = quota else { continue };
             let (count, window) = in_whole_numbers(rate);
             let parameters = [(key_ref("q"), count), (key_ref("w"), window), (BURST, burst)];
-            list.bare_item(name(scope)).parameters(parameters);
+            list.bare_item(name_of(scope, &client)).parameters(parameters);
         }
-        Self { policy: value(&text) }
+        Ok(Self { client, policy: value(&text) })
     }
 
     /// Any that the upstream sent stay, as further members of each list.
     pub fn append(&self, standing: Standing, headers: &mut HeaderMap) {
         let mut text = String::with_capacity(USUAL_LENGTH);
         let remaining = u32::try_from(standing.remaining).unwrap_or(u32::MAX);
-        let mut item = ItemSerializer::with_buffer(&mut text, name(standing.scope));
+        let mut item =
+            ItemSerializer::with_buffer(&mut text, name_of(standing.scope, &self.client));
         item.parameter(const { key_ref("r") }, remaining);
         item.parameter(const { key_ref("t") }, whole_seconds(standing.reset));
         headers.append(RATE_LIMIT, value(&text));
@@ -47,9 +55,9 @@ impl Fields {
 }
 
 /// Named so that they cannot be mistaken for an upstream's own policies.
-fn name(scope: Scope) -> &'static StringRef {
+fn name_of(scope: Scope, client: &StringRef) -> &StringRef {
     match scope {
-        Scope::Client => const { string_ref("paceline-client") },
+        Scope::Client => client,
         Scope::Total => const { string_ref("paceline-total") },
     }
 }

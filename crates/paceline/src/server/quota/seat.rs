@@ -14,9 +14,14 @@ use crate::fleet::{MemberReport, Role, Seat};
 struct QuotaSeat(Weak<Shared>);
 
 impl QuotaLayer {
-    pub(crate) fn seat(&self, name: &str, member: u64) -> impl Seat + use<> {
-        self.shared.with_turns(|turns, now| turns.join(name, member, now));
-        QuotaSeat(Arc::downgrade(&self.shared))
+    /// One for each of its quotas.
+    pub(crate) fn seats(&self, name: &str, member: u64) -> Vec<impl Seat + use<>> {
+        let seat = |(index, quota): (usize, &Arc<Shared>)| {
+            let name = if index == 0 { name.to_owned() } else { format!("{name} {index}") };
+            quota.with_turns(|turns, now| turns.join(&name, member, now));
+            QuotaSeat(Arc::downgrade(quota))
+        };
+        self.quotas.iter().enumerate().map(seat).collect()
     }
 }
 

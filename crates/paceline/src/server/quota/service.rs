@@ -5,7 +5,9 @@ use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 
 use bytes::Bytes;
-use http::{Request, Response, StatusCode};
+use http::header::ACCESS_CONTROL_REQUEST_METHOD;
+use http::request::Parts;
+use http::{Extensions, HeaderMap, Method, Request, Response, StatusCode};
 use http_body::Body;
 use http_body_util::{Either, Full};
 use paceline_core::Moment;
@@ -22,7 +24,7 @@ type Reply<R> = Response<Either<R, Full<Bytes>>>;
 #[derive(Clone, Debug)]
 pub struct QuotaService<S> {
     pub(super) inner: S,
-    pub(super) shared: Arc<Shared>,
+    pub(super) quotas: Arc<[Arc<Shared>]>,
 }
 
 pin_project! {
@@ -36,7 +38,7 @@ pin_project! {
 pin_project! {
     #[project = PathProjection]
     enum Path<F, R, E> {
-        Admitted { #[pin] reply: F, standing: Standing, shared: Arc<Shared> },
+        Admitted { #[pin] reply: F, standing: Option<(Standing, Arc<Shared>)> },
         Examined { reply: Pin<Box<dyn Future<Output = Result<Reply<R>, E>> + Send>> },
     }
 }
@@ -57,27 +59,23 @@ where
     }
 
     fn call(&mut self, request: Request<B>) -> Self::Future {
-        let shared = Arc::clone(&self.shared);
-        let Some(sender) = shared.key.identify(request.headers(), request.extensions()) else {
-            let reply = async { Ok(ClientKey::no_peer().into_response().map(Either::Right)) };
-            return QuotaFuture { path: Path::Examined { reply: Box::pin(reply) } };
-        };
-        let client = identity::of_client(&sender, shared.seed);
-        let admitted = shared.with_turns(|turns, now| {
-            turns.meet(client, now, || identity::in_fleet(&sender));
-            turns.try_admit(client, now)
-        });
-        let path = match admitted {
-            Some(standing) if standing.delay.is_zero() => {
+        if is_preflight(&request) {
+            let reply = self.inner.call(request.map(QuotaBody::unread));
+            return QuotaFuture { path: Path::Admitted { reply, standing: None } };
+        }
+        let first = self.quotas[0].meet(request.headers(), request.extensions());
+        let path = match first {
+            Some((_, Some(standing))) if standing.delay.is_zero() && self.quotas.len() == 1 => {
                 let reply = self.inner.call(request.map(QuotaBody::unread));
-                Path::Admitted { reply, standing, shared }
+                Path::Admitted { reply, standing: Some((standing, self.quotas[0].clone())) }
             }
-            admitted => {
+            first => {
                 // The one that was polled ready goes with the request.
                 let unready = self.inner.clone();
                 let inner = std::mem::replace(&mut self.inner, unready);
-                let reply = examine(inner, shared, client, request, admitted);
-                Path::Examined { reply: Box::pin(reply) }
+                Path::Examined {
+                    reply: Box::pin(examine(inner, self.quotas.clone(), request, first)),
+                }
             }
         };
         QuotaFuture { path }
@@ -89,9 +87,11 @@ impl<F: Future<Output = Result<Response<R>, E>>, R, E> Future for QuotaFuture<F,
 
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
         match self.project().path.project() {
-            PathProjection::Admitted { reply, standing, shared } => {
+            PathProjection::Admitted { reply, standing } => {
                 let mut response = ready!(reply.poll(cx))?;
-                shared.fields.append(*standing, response.headers_mut());
+                if let Some((standing, quota)) = standing {
+                    quota.fields.append(*standing, response.headers_mut());
+                }
                 Poll::Ready(Ok(response.map(Either::Left)))
             }
             PathProjection::Examined { reply } => reply.as_mut().poll(cx),
@@ -99,47 +99,100 @@ impl<F: Future<Output = Result<Response<R>, E>>, R, E> Future for QuotaFuture<F,
     }
 }
 
-/// For a request that is at or over quota, or may be returning for its turn.
+/// A refused preflight fails its request, and hides the reason from the page.
+fn is_preflight<B: Body>(request: &Request<B>) -> bool {
+    request.method() == Method::OPTIONS
+        && request.headers().contains_key(ACCESS_CONTROL_REQUEST_METHOD)
+        && request.body().is_end_stream()
+}
+
+/// A request's client, and its standing if it was admitted with no closer look.
+type Meeting = (u64, Option<Standing>);
+
+impl Shared {
+    /// `None` if the client cannot be told.
+    fn meet(&self, headers: &HeaderMap, extensions: &Extensions) -> Option<Meeting> {
+        let sender = self.key.identify(headers, extensions)?;
+        let client = identity::of_client(&sender, self.seed);
+        Some((
+            client,
+            self.with_turns(|turns, now| {
+                turns.meet(client, now, || identity::in_fleet(&sender));
+                turns.try_admit(client, now)
+            }),
+        ))
+    }
+
+    /// For a request that is at or over quota, or may be returning for its turn.
+    async fn decide(&self, client: u64, head: &Parts, start: &[u8]) -> Result<Standing, Standing> {
+        let attempt = identity::attempt(&head.headers);
+        let start = if attempt == Attempt::Keyed { &[] } else { start };
+        let arrival =
+            Arrival { client, request: identity::of_request(client, head, start), attempt };
+        let mut decision = self.with_turns(|turns, now| turns.arrive(arrival, now));
+        loop {
+            match decision {
+                Decision::Hold(held) => {
+                    tokio::time::sleep_until(self.origin + (held.until - Moment::ZERO)).await;
+                    decision = self.with_turns(|turns, now| turns.resume(held, now));
+                }
+                Decision::Admit(standing) => return Ok(standing),
+                Decision::Refuse(standing) => return Err(standing),
+            }
+        }
+    }
+}
+
+/// Takes a token from each quota, or from none.
 async fn examine<S, B, R>(
     mut inner: S,
-    shared: Arc<Shared>,
-    client: u64,
+    quotas: Arc<[Arc<Shared>]>,
     request: Request<B>,
-    admitted: Option<Standing>,
+    mut first: Option<Meeting>,
 ) -> Result<Reply<R>, S::Error>
 where
     S: Service<Request<QuotaBody<B>>, Response = Response<R>>,
     B: Body<Data = Bytes>,
 {
     let (head, body) = request.into_parts();
-    let (body, mut decision) = if let Some(standing) = admitted {
-        (QuotaBody::unread(body), Decision::Admit(standing))
-    } else {
-        let attempt = identity::attempt(&head.headers);
+    let (mut unread, mut started) = (Some(body), None);
+    let mut taken: Vec<(&Shared, u64, Standing)> = Vec::new();
+    for quota in &*quotas {
+        let meeting = first.take().or_else(|| quota.meet(&head.headers, &head.extensions));
+        let Some((client, admitted)) = meeting else {
+            return Ok(ClientKey::no_peer().into_response().map(Either::Right));
+        };
         // Reading a keyed body tells nothing more, but leaves the connection fit for the retry.
-        let (body, start) = QuotaBody::read_start(body).await;
-        let start = if attempt == Attempt::Keyed { Bytes::new() } else { start };
-        let arrival =
-            Arrival { client, request: identity::of_request(client, &head, &start), attempt };
-        (body, shared.with_turns(|turns, now| turns.arrive(arrival, now)))
-    };
-    let (mut response, standing) = loop {
-        match decision {
-            Decision::Hold(held) => {
-                tokio::time::sleep_until(shared.origin + (held.until - Moment::ZERO)).await;
-                decision = shared.with_turns(|turns, now| turns.resume(held, now));
-            }
-            Decision::Admit(standing) => {
-                if !standing.delay.is_zero() {
-                    tokio::time::sleep(standing.delay).await;
-                }
-                let reply = inner.call(Request::from_parts(head, body));
-                break (reply.await?.map(Either::Left), standing);
-            }
-            Decision::Refuse(standing) => break (refusal(standing).map(Either::Right), standing),
+        if let Some(body) = unread.take_if(|_| admitted.is_none()) {
+            started = Some(QuotaBody::read_start(body).await);
         }
-    };
-    shared.fields.append(standing, response.headers_mut());
+        let start = started.as_ref().map(|(_, start)| start.clone()).unwrap_or_default();
+        let decided = match admitted {
+            Some(standing) => Ok(standing),
+            None => quota.decide(client, &head, &start).await,
+        };
+        match decided {
+            Ok(standing) => taken.push((quota, client, standing)),
+            Err(standing) => {
+                for (other, client, _) in taken {
+                    other.with_turns(|turns, _| turns.refund(client));
+                }
+                let mut response = refusal(standing).map(Either::Right);
+                quota.fields.append(standing, response.headers_mut());
+                return Ok(response);
+            }
+        }
+    }
+    let delay = taken.iter().map(|(.., standing)| standing.delay).max().unwrap_or_default();
+    if !delay.is_zero() {
+        tokio::time::sleep(delay).await;
+    }
+    let body = started.map(|(body, _)| body).or(unread.map(QuotaBody::unread));
+    let reply = inner.call(Request::from_parts(head, body.expect("it is read or unread")));
+    let mut response = reply.await?.map(Either::Left);
+    for (quota, _, standing) in taken {
+        quota.fields.append(standing, response.headers_mut());
+    }
     Ok(response)
 }
 

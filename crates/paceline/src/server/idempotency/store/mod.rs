@@ -67,15 +67,17 @@ macro_rules! on_backend {
 /// One attempt's right to a key.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub(super) struct Ticket {
-    id: [u8; 32],
+    pub id: [u8; 32],
+    /// Where the store's first format would have the same request.
+    format_1_id: [u8; 32],
     owner: [u8; 16],
     ttl_ms: i64,
 }
 
 impl Ticket {
-    pub fn new(id: [u8; 32], ttl: Duration) -> Self {
+    pub fn new(id: [u8; 32], format_1_id: [u8; 32], ttl: Duration) -> Self {
         let ttl_ms = ttl.as_millis().clamp(1, MAX_TTL_MS) as i64;
-        Self { id, owner: Uuid::new_v4().into_bytes(), ttl_ms }
+        Self { id, format_1_id, owner: Uuid::new_v4().into_bytes(), ttl_ms }
     }
 
     /// However short the time to live, a record does not expire under a running call.
@@ -87,6 +89,7 @@ impl Ticket {
 /// What an earlier request left under a key.
 pub(super) struct Record {
     pub fingerprint: Vec<u8>,
+    pub is_format_1: bool,
     pub is_leased: bool,
     pub outcome: Option<Bytes>,
 }

@@ -8,7 +8,8 @@ use redis::{FromRedisValue, InfoDict, Script, ScriptInvocation};
 use super::{Failure, LEASE_MS, Record, StoreError, Ticket};
 use crate::redis::{Error, ErrorKind, Link};
 
-const PREFIX: &str = "paceline:idempotency:v1:";
+const PREFIX: &str = "paceline:idempotency:v2:";
+const FORMAT_1_PREFIX: &str = "paceline:idempotency:v1:";
 
 /// With these, a write is on disk before its reply, even while Redis saves in the background.
 const SYNC_SETTINGS: [(&str, &str); 2] =
@@ -19,17 +20,26 @@ const NOW: &str = "
     local time = redis.call('TIME')
     local now = time[1] * 1000 + math.floor(time[2] / 1000)";
 
+// A gateway that knows only format 1 may share the server during an upgrade. So a claim also
+// leaves a mark with no fingerprint where that one would look, which it takes for another's key.
 static CLAIM: LazyLock<Script> = LazyLock::new(|| {
     Script::new(&format!(
         "{NOW}
         local owner, fingerprint, lease, ttl = unpack(ARGV)
-        local found = redis.call('HMGET', KEYS[1], 'owner', 'fingerprint', 'lease_until', 'outcome')
-        if found[1] and found[1] ~= owner then
-            return {{found[2], tonumber(found[3]) > now and 1 or 0, found[4]}}
+        local found
+        for i, key in ipairs(KEYS) do
+            found = redis.call('HMGET', key, 'owner', 'fingerprint', 'lease_until', 'outcome')
+            if found[1] and found[1] ~= owner and found[2] ~= '' then
+                return {{found[2], i - 1, tonumber(found[3]) > now and 1 or 0, found[4]}}
+            end
         end
         redis.call('HSET', KEYS[1],
             'owner', owner, 'fingerprint', fingerprint, 'lease_until', now + lease)
         redis.call('PEXPIRE', KEYS[1], ttl)
+        if not found[1] then
+            redis.call('HSET', KEYS[2], 'owner', owner, 'fingerprint', '', 'lease_until', 0)
+            redis.call('PEXPIRE', KEYS[2], ttl)
+        end
         return false"
     ))
 });
@@ -62,9 +72,13 @@ static RENEW: LazyLock<Script> = LazyLock::new(|| {
 static RELEASE: LazyLock<Script> = LazyLock::new(|| {
     Script::new(
         "if redis.call('HGET', KEYS[1], 'owner') ~= ARGV[1] then return 0 end
+        if redis.call('HGET', KEYS[2], 'owner') == ARGV[1] then redis.call('DEL', KEYS[2]) end
         return redis.call('DEL', KEYS[1])",
     )
 });
+
+/// The fields of a [`Record`].
+type Found = (Vec<u8>, bool, bool, Option<Vec<u8>>);
 
 #[derive(Debug)]
 pub(super) struct Redis(Link);
@@ -82,12 +96,13 @@ impl Redis {
         ticket: Ticket,
         fingerprint: [u8; 64],
     ) -> Result<Option<Record>, StoreError> {
-        let mut call = CLAIM.key(key(&ticket));
+        let mut call = CLAIM.key(both_keys(&ticket));
         call.arg(&ticket.owner[..]).arg(&fingerprint[..]);
         call.arg(LEASE_MS).arg(ticket.running_ttl_ms());
-        let found: Option<(Vec<u8>, bool, Option<Vec<u8>>)> = self.invoke(&call).await?;
-        Ok(found.map(|(fingerprint, is_leased, outcome)| Record {
+        let found: Option<Found> = self.invoke(&call).await?;
+        Ok(found.map(|(fingerprint, is_format_1, is_leased, outcome)| Record {
             fingerprint,
+            is_format_1,
             is_leased,
             outcome: outcome.map(Bytes::from),
         }))
@@ -100,7 +115,7 @@ impl Redis {
     }
 
     pub async fn release(&self, ticket: Ticket) -> Result<bool, StoreError> {
-        self.invoke(RELEASE.key(key(&ticket)).arg(&ticket.owner[..])).await
+        self.invoke(RELEASE.key(both_keys(&ticket)).arg(&ticket.owner[..])).await
     }
 
     pub async fn renew(&self, tickets: &[Ticket]) -> Result<(), StoreError> {
@@ -170,6 +185,10 @@ impl Redis {
 
 fn key(ticket: &Ticket) -> String {
     format!("{PREFIX}{:x}", Bytes::copy_from_slice(&ticket.id))
+}
+
+fn both_keys(ticket: &Ticket) -> Vec<String> {
+    vec![key(ticket), format!("{FORMAT_1_PREFIX}{:x}", Bytes::copy_from_slice(&ticket.format_1_id))]
 }
 
 impl From<Error> for StoreError {

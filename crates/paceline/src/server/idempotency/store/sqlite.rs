@@ -199,13 +199,14 @@ impl Batch<'_> {
     }
 
     fn claim(&mut self, ticket: &Ticket, fingerprint: &[u8; 64]) -> rusqlite::Result<Effect> {
-        let select = "SELECT fingerprint, lease_until > ?2, outcome FROM keys
-            WHERE id = ?1 AND expires_at > ?2";
-        let found =
-            self.connection.prepare_cached(select)?.query_row((ticket.id, self.now), |row| {
-                let outcome = row.get::<_, Option<Vec<u8>>>(2)?.map(Bytes::from);
-                Ok(Record { fingerprint: row.get(0)?, is_leased: row.get(1)?, outcome })
-            });
+        let select = "SELECT fingerprint, id != ?1, lease_until > ?3, outcome FROM keys
+            WHERE id IN (?1, ?2) AND expires_at > ?3";
+        let ids = (ticket.id, ticket.format_1_id, self.now);
+        let found = self.connection.prepare_cached(select)?.query_row(ids, |row| {
+            let (fingerprint, is_format_1, is_leased) = (row.get(0)?, row.get(1)?, row.get(2)?);
+            let outcome = row.get::<_, Option<Vec<u8>>>(3)?.map(Bytes::from);
+            Ok(Record { fingerprint, is_format_1, is_leased, outcome })
+        });
         if let Some(record) = found.optional()? {
             return Ok(Effect::Found(record));
         }

@@ -11,7 +11,8 @@ use rusqlite::{Connection, ErrorCode, TransactionBehavior};
 
 /// "PcLn" in ASCII.
 const APPLICATION_ID: i32 = 0x5063_4C6E;
-const VERSION: i32 = 1;
+/// Version 1 has the same table. It would not find our keys, so it must refuse the file.
+const VERSION: i32 = 2;
 const SCHEMA: &str = "
     CREATE TABLE keys (
         id BLOB NOT NULL UNIQUE,
@@ -58,8 +59,8 @@ pub(super) fn open(path: &Path) -> Result<Connection, Box<dyn Error>> {
     if !is_initialised(&transaction)? {
         transaction.execute_batch(SCHEMA)?;
         transaction.pragma_update(None, "application_id", APPLICATION_ID)?;
-        transaction.pragma_update(None, "user_version", VERSION)?;
     }
+    transaction.pragma_update(None, "user_version", VERSION)?;
     transaction.commit()?;
     Ok(connection)
 }
@@ -79,9 +80,9 @@ fn is_initialised(connection: &Connection) -> Result<bool, Box<dyn Error>> {
     let found: (i32, i32, i64) = connection.query_row(query, [], |row| row.try_into())?;
     match found {
         (0, 0, 0) => Ok(false),
-        (APPLICATION_ID, VERSION, _) => Ok(true),
+        (APPLICATION_ID, 1..=VERSION, _) => Ok(true),
         (APPLICATION_ID, version, _) => Err(format!(
-            "it has format version {version}, and this paceline reads only version {VERSION}"
+            "it has format version {version}, and this paceline reads up to version {VERSION}"
         )
         .into()),
         _ => Err("it is another program's database".into()),

@@ -55,7 +55,7 @@ impl World {
         let (ledger, origin) = (Arc::new(Mutex::new(Ledger::default())), Instant::now());
         for (member, gateway) in (0..).zip(&world.gateways) {
             let (mut seat, ledger, world) =
-                (gateway.seat("api", member), ledger.clone(), world.clone());
+                (gateway.seats("api", member).remove(0), ledger.clone(), world.clone());
             tokio::spawn(async move {
                 while let Some(request) = seat.request(false) {
                     let now = origin.elapsed().as_millis() as u64;
@@ -199,12 +199,22 @@ async fn cut_off_from_the_ledger_each_gateway_keeps_its_last_share() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_client_that_comes_after_the_ledger_is_lost_gets_one_quota_over_all_gateways() {
+    let world = World::start(per_client("15/s", 15)).await;
+    world.is_cut_off.store(true, Relaxed);
+    sleep(seconds(1.0)).await;
+    world.press(1, None, 300.0, 10.0);
+    sleep(seconds(10.0)).await;
+    assert_near(world.count(|_, _, _| true), 165.0, 0.03);
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_gateway_that_never_reached_the_ledger_serves_the_whole_quota() {
     let gateway = total("1/s", 9).build().unwrap();
-    let mut seat = gateway.seat("api", 1);
+    let mut seat = gateway.seats("api", 1).remove(0);
     seat.request(false);
     seat.settle(None);
-    let admit = || gateway.shared.with_turns(|turns, now| turns.try_admit(1, now));
+    let admit = || gateway.quotas[0].with_turns(|turns, now| turns.try_admit(1, now));
     assert_eq!(std::iter::from_fn(admit).count(), 9);
 }
 
