@@ -12,7 +12,8 @@ use crate::server::ClientKey;
 
 /// A request is the same as itself, and differs from one with another body.
 pub fn identity(head: &Parts, key: &ClientKey, body: &[u8]) {
-    let of = |body| Some(Caller::of(head, key).ok()?.asking(head, body));
+    let of =
+        |body: &[u8]| Some(Caller::of(head, key, &[]).ok()?.asking(head, &body.to_vec().into()));
     let Some(first) = of(body) else { return };
     assert_eq!(first.difference(&of(body).unwrap().fingerprint), None);
     assert!(first.difference(&of(&[body, b"x"].concat()).unwrap().fingerprint).is_some());

@@ -1,7 +1,7 @@
 //! One request's way through the line to its upstream, and back.
 
 use std::sync::Arc;
-use std::time::SystemTime;
+use std::time::{Duration, SystemTime};
 
 use bytes::Bytes;
 use http::{Request, Response};
@@ -75,10 +75,14 @@ impl Forwarder {
             problem = upload.broken() => return problem.into_response().map(Either::Right),
         };
         if let Some(visit) = visit {
-            let outcome = result
-                .as_ref()
-                .map_or_else(|it| Some(it.outcome()), |it| it.extensions().get::<Outcome>());
-            outcome.inspect(|it| visit.note_effort(it.attempts, it.waited));
+            let outcome = match &result {
+                Ok(response) => response.extensions().get::<Outcome>(),
+                Err(error) => Some(error.outcome()),
+            };
+            // A call that went straight through has none.
+            let (attempts, waited) =
+                outcome.map_or((1, Duration::ZERO), |it| (it.attempts, it.waited));
+            visit.note_effort(attempts, waited);
         }
         let mut response = match result {
             Ok(response) => {

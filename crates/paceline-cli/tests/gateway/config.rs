@@ -11,7 +11,9 @@ async fn the_example_is_valid() {
     let example = concat!(env!("CARGO_MANIFEST_DIR"), "/gateway.example.toml");
     let (code, said, error) = finish(paceline().args(["check", example])).await;
     assert_eq!(code, Some(0), "{error}");
-    for words in ["The gateway", "40/s for each client", "SQLite", "checkout, reports, internal"] {
+    for words in
+        ["The gateway", "40/s for each client", "SQLite", "checkout, reports, login, internal"]
+    {
         assert!(said.contains(words), "{said}");
     }
 }

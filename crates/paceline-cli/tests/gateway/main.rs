@@ -7,15 +7,19 @@ mod idempotency;
 #[allow(dead_code, reason = "shared with the proxy's tests")]
 #[path = "../proxy/operated.rs"]
 mod operated;
+#[cfg(unix)]
+mod operation;
 mod overload;
 #[cfg(unix)]
 mod payments;
 mod quotas;
 #[path = "../../../paceline/tests/support/redis.rs"]
 mod redis;
+mod scopes;
 #[allow(dead_code, reason = "shared with the proxy's tests")]
 #[path = "../proxy/support.rs"]
 mod support;
+mod upgrade;
 
 use operated::Operated;
 

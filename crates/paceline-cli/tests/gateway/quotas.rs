@@ -92,3 +92,30 @@ async fn the_openai_sdk_at_its_defaults_loses_at_most_one_call_in_a_hundred() {
     let status = gateway.status_when("forwarded", served as u64).await;
     assert!(status["over_quota"].as_u64() > Some(0), "{status}");
 }
+
+async fn of_paths(gateway: &Operated, paths: &str) -> Vec<u16> {
+    let mut statuses = Vec::new();
+    for path in paths.split(' ') {
+        statuses.push(gateway.send(Request::get(path)).await.status().as_u16());
+    }
+    statuses
+}
+
+#[tokio::test]
+async fn a_rules_rates_hold_for_every_spelling_and_its_refusals_cost_nothing_else() {
+    let api = Api::start(&[OK]).await;
+    let config = "rate = '3/h'\n[gateway.api.rule.login]\npath = '/login'\nrate = ['10/s', '1/h']";
+    let gateway = gateway(&api.url(), config, &[]).await;
+    let statuses = of_paths(&gateway, "/login /LOGIN //login /%6cogin /a/../login /a /b /c").await;
+    assert_eq!(statuses, [200, 429, 429, 429, 429, 200, 200, 429]);
+}
+
+#[tokio::test]
+async fn a_prefixs_quota_holds_for_every_spelling() {
+    let api = Api::start(&[OK]).await;
+    let login =
+        format!("[gateway.login]\nurl = '{}/login'\nprefix = '/login'\nrate = '1/h'", api.url());
+    let gateway = gateway(&api.url(), &login, &[]).await;
+    let statuses = of_paths(&gateway, "/login /LOGIN //login /%6cogin /logins").await;
+    assert_eq!(statuses, [200, 429, 429, 429, 200]);
+}

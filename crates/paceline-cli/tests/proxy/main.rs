@@ -23,3 +23,4 @@ mod streams;
 mod support;
 mod tls;
 mod tokens;
+mod unprocessed;

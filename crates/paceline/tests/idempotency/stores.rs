@@ -11,7 +11,7 @@ use crate::support::{Api, reason, until};
 
 #[cfg(unix)]
 #[tokio::test]
-async fn the_file_is_private_shared_and_in_format_one() {
+async fn the_file_is_private_shared_and_in_format_two() {
     use std::os::unix::fs::PermissionsExt;
 
     let directory = tempfile::tempdir().unwrap();
@@ -29,14 +29,14 @@ async fn the_file_is_private_shared_and_in_format_one() {
         hex(outcome)) FROM keys, pragma_application_id, pragma_user_version";
     let row: String =
         Connection::open(&path).unwrap().query_row(query, [], |row| row.get(0)).unwrap();
-    assert_eq!(row, include_str!("format-1.txt").trim());
+    assert_eq!(row, include_str!("format-2.txt").trim());
 }
 
 #[test]
 fn foreign_and_newer_files_are_left_alone() {
     let directory = tempfile::tempdir().unwrap();
-    let newer = "PRAGMA application_id = 0x50634C6E; PRAGMA user_version = 2";
-    for (setup, complaint) in [("CREATE TABLE t (a)", "another program"), (newer, "version 2")] {
+    let newer = "PRAGMA application_id = 0x50634C6E; PRAGMA user_version = 3";
+    for (setup, complaint) in [("CREATE TABLE t (a)", "another program"), (newer, "version 3")] {
         let path = directory.path().join(setup.len().to_string());
         Connection::open(&path).unwrap().execute_batch(setup).unwrap();
         let before = fs::read(&path).unwrap();

@@ -186,3 +186,35 @@ async fn a_silent_http2_connection_is_given_up_but_a_slow_answer_is_not() {
     assert!(!is_answered && waited < Duration::from_secs(30), "{waited:?}");
     assert!(slow_call(Some(Duration::from_secs(600))).await.0);
 }
+
+/// The reason for a pool of our own. If this fails, hyper-util's deserves another look.
+#[tokio::test]
+async fn hyper_utils_pool_stops_at_one_connections_stream_limit() {
+    use hyper_util::client::legacy;
+    use hyper_util::rt::{TokioExecutor, TokioIo};
+
+    let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let uri: http::Uri = format!("http://{}", listener.local_addr().unwrap()).parse().unwrap();
+    let (arrive, mut arrivals) = tokio::sync::mpsc::unbounded_channel();
+    tokio::spawn(async move {
+        while let Ok((socket, _)) = listener.accept().await {
+            let arrive = arrive.clone();
+            let hold = hyper::service::service_fn(move |_| {
+                arrive.send(()).unwrap();
+                std::future::pending::<std::io::Result<http::Response<String>>>()
+            });
+            let mut server = hyper::server::conn::http2::Builder::new(TokioExecutor::new());
+            tokio::spawn(
+                server.max_concurrent_streams(100).serve_connection(TokioIo::new(socket), hold),
+            );
+        }
+    });
+    let client =
+        legacy::Client::builder(TokioExecutor::new()).http2_only(true).build_http::<String>();
+    (0..300).for_each(|_| drop(tokio::spawn(client.get(uri.clone()))));
+    for _ in 0..100 {
+        arrivals.recv().await.unwrap();
+    }
+    let more = tokio::time::timeout(std::time::Duration::from_millis(500), arrivals.recv());
+    assert!(more.await.is_err());
+}

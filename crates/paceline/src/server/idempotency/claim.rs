@@ -159,7 +159,7 @@ fn redirects_to(record: &Record, identity: &Identity) -> bool {
         && record.fingerprint != identity.fingerprint;
     let outcome = record.outcome.clone().filter(|_| is_other_request).map(Outcome::decode);
     matches!(outcome, Some(Outcome::Reply(reply))
-    if matches!(reply.status().as_u16(), 301 | 302 | 307 | 308)
+    if matches!(reply.status().as_u16(), 301 | 307 | 308)
         && reply.headers().get(LOCATION).is_some_and(|location| {
             location.as_bytes().ends_with(identity.target.as_bytes())
         }))

@@ -1,0 +1,45 @@
+//! Which requests with one key are repeats, and who is shown the reply.
+
+use http::Request;
+
+use crate::gateway;
+use crate::support::{Api, Step, header};
+
+const RANDOM: &str = "f47ac10b-58cc-4372-a567-0e02b2c3d479";
+const REPLAYED: (usize, bool) = (1, true);
+const WITHHELD: (usize, bool) = (1, false);
+const BOTH_RUN: (usize, bool) = (2, false);
+
+#[tokio::test]
+async fn a_repeat_never_runs_and_a_stranger_never_reads() {
+    let cases = [
+        ("order-1", "cookie", "AWSALB=1; _ga=1", "AWSALB=2; _ga=2; __cf_bm=2", REPLAYED),
+        ("order-1", "traceparent", "00-1-1-01", "00-2-2-01", REPLAYED),
+        ("order-1", "x-stainless-retry-count", "0", "1", REPLAYED),
+        ("order-1", "x-signature", "a", "b", REPLAYED),
+        ("order-1", "x-shard", "a", "b", REPLAYED),
+        (RANDOM, "x-forwarded-for", "192.0.2.1", "192.0.2.2", REPLAYED),
+        (RANDOM, "x-access-token", "old", "refreshed", WITHHELD),
+        (RANDOM, "stripe-account", "a", "b", WITHHELD),
+        ("order-1", "x-unheard-of", "a", "b", WITHHELD),
+        ("order-1", "x-access-token", "a", "b", BOTH_RUN),
+        ("order-1", "x-goog-iap-jwt-assertion", "a", "b", BOTH_RUN),
+        ("order-1", "stripe-account", "a", "b", BOTH_RUN),
+    ];
+    let api = Api::start(&[Step::Reply(500, &[("retry-after", "1")], "failed")]).await;
+    let folder = tempfile::tempdir().unwrap();
+    for (index, (key, name, first, second, expected)) in cases.into_iter().enumerate() {
+        let store = folder.path().join(index.to_string());
+        let flags = ["--trust-proxy=127.0.0.1", "--idempotency", store.to_str().unwrap()];
+        let gateway = gateway(&api.url(), "ignore_headers = 'x-shard'", &flags).await;
+        let pay = |value| {
+            let request = Request::post("/pay").header("authorization", "Bearer a");
+            gateway.send(request.header("idempotency-key", key).header(name, value))
+        };
+        let before = api.seen().len();
+        let (_, again) = (pay(first).await, pay(second).await);
+        let is_replayed = header(&again, "idempotent-replayed").is_some();
+        assert_eq!((api.seen().len() - before, is_replayed), expected, "{key} {name}");
+        assert_eq!(header(&again, "retry-after").is_some(), expected == BOTH_RUN, "{key} {name}");
+    }
+}
