@@ -17,7 +17,7 @@ let arrived = 0;
 const routes = {
   version: (request, response) => response.end(request.httpVersion),
   address: (request, response) => response.end(request.socket.localAddress),
-  header: (_, response, size) => response.setHeader("x-large", "x".repeat(size)).end(),
+  header: (_, response, size) => response.writeHead(200, { "x-large": "x".repeat(size) }).end(),
   blocks: (_, response, count) => Readable.from(Array(count).fill(block)).pipe(response),
   sleep: (_, response, seconds) => sleep(seconds * 1000).then(() => response.end("awake")),
   // Answers with the number of calls that were in progress together.

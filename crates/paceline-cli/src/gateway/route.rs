@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 use ipnet::IpNet;
 use paceline::fleet::{Fleet, MemberReport, Role};
 use paceline::server::{IdempotencyLayer, OverloadLayer};
@@ -62,6 +62,12 @@ impl Route {
         to.keeps_host = side.preserves_host.unwrap_or(is_address && !to.upstream.is_tls());
         let store = (side.store.clone(), side.max_store_size);
         let keys = before.filter(|old| old.store == store).and_then(|old| old.idempotency.as_ref());
+        if before.is_some_and(|old| old.store.0.is_some() && old.store.0 != store.0) {
+            bail!(
+                "upstream `{}`: another `idempotency` store would forget the keys in use, so it takes a restart",
+                to.name
+            );
+        }
         let limits = (side.max_wait, side.max_concurrency);
         Ok(Self {
             shedding: Kept::or_make(before.map(|old| &old.shedding), limits, || {

@@ -3,7 +3,7 @@
 use std::io::Write;
 use std::net::IpAddr;
 
-use http::header::{FORWARDED, HOST, ORIGIN, REFERER};
+use http::header::{Entry, FORWARDED, HOST, ORIGIN, REFERER, SET_COOKIE};
 use http::{HeaderMap, HeaderName, HeaderValue, Request};
 use paceline::server::PeerAddr;
 use url::{Position, Url};
@@ -69,25 +69,23 @@ impl Site {
         }
     }
 
-    /// Keeps redirects and further pages behind the gateway.
+    /// Keeps redirects, further pages and cookies behind the gateway.
     pub fn keep_links(&self, to: &Destination, headers: &mut HeaderMap) {
         rewrite_links(headers, |link| self.publish(to, link));
+        if to.mount != to.upstream.base_path()
+            && let Entry::Occupied(mut cookies) = headers.entry(SET_COOKIE)
+        {
+            for cookie in cookies.iter_mut() {
+                *cookie = with_public_path(to, cookie).unwrap_or_else(|| cookie.clone());
+            }
+        }
     }
 
     fn publish(&self, to: &Destination, link: &str) -> Option<String> {
-        let public_path = |target: &str| {
-            let (path, query) = target.split_at(target.find(['?', '#']).unwrap_or(target.len()));
-            // An app that was told its prefix writes it itself.
-            let has_mount = path.strip_prefix(&to.mount).is_some_and(|it| it.starts_with('/'));
-            if has_mount && to.upstream.base_path().is_empty() {
-                return Some(target.to_owned());
-            }
-            let path = [&to.mount, to.upstream.rest_of(path)?].concat();
-            Some(format!("{}{query}", if path.is_empty() { "/" } else { &path }))
-        };
         if link.starts_with('/') && !link.starts_with("//") {
             // Without its base path it could begin like another host's.
-            return public_path(link).filter(|it| !it.starts_with("//") && !it.starts_with("/\\"));
+            return public_path(to, link)
+                .filter(|it| !it.starts_with("//") && !it.starts_with("/\\"));
         }
         let (url, host) = (Url::parse(link).ok()?, self.host()?);
         let authority = &url[Position::BeforeHost..Position::AfterPort];
@@ -103,8 +101,35 @@ impl Site {
             "http" | "https" if authority == to.upstream.authority() => scheme,
             _ => return None,
         };
-        Some(format!("{scheme}://{host}{}", public_path(&url[Position::BeforePath..])?))
+        Some(format!("{scheme}://{host}{}", public_path(to, &url[Position::BeforePath..])?))
     }
+}
+
+/// The client's path and query for the upstream's, if we serve it.
+fn public_path(to: &Destination, target: &str) -> Option<String> {
+    let (path, query) = target.split_at(target.find(['?', '#']).unwrap_or(target.len()));
+    // An app that was told its prefix writes it itself.
+    let has_mount = path.strip_prefix(&to.mount).is_some_and(|it| it.starts_with('/'));
+    if has_mount && to.upstream.base_path().is_empty() {
+        return Some(target.to_owned());
+    }
+    let path = [&to.mount, to.upstream.rest_of(path)?].concat();
+    Some(format!("{}{query}", if path.is_empty() { "/" } else { &path }))
+}
+
+fn with_public_path(to: &Destination, cookie: &HeaderValue) -> Option<HeaderValue> {
+    let mut parts = Vec::from_iter(cookie.to_str().ok()?.split(';').map(str::to_owned));
+    for part in parts.iter_mut().skip(1) {
+        let path =
+            part.split_once('=').filter(|(name, _)| name.trim().eq_ignore_ascii_case("path"));
+        // `/` covers every prefix, and a `__Host-` cookie may have no other.
+        if let Some(path) =
+            path.map(|(_, path)| path.trim()).filter(|it| !["/", &to.mount].contains(it))
+        {
+            *part = format!(" Path={}", public_path(to, path)?);
+        }
+    }
+    parts.join(";").try_into().ok()
 }
 
 /// Whether a header says whom a request is from, or where it was sent.

@@ -62,7 +62,9 @@ impl Entry {
 
     pub fn end<B>(mut self, response: &Response<B>) {
         self.status = response.status().as_u16();
-        self.reason = response.headers().get(REASON).cloned();
+        let is_replay = response.headers().contains_key("idempotent-replayed");
+        let replayed = is_replay.then(|| HeaderValue::from_static("replayed"));
+        self.reason = replayed.or(response.headers().get(REASON).cloned());
         self.id = request_id(response.headers()).or(self.id.take());
     }
 }

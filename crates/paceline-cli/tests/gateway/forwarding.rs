@@ -110,3 +110,21 @@ async fn a_websocket_passes_both_ways() {
     client.write_all(b"pong").await.unwrap();
     read_until(&mut upstream, "pong").await;
 }
+
+#[tokio::test]
+async fn links_and_cookies_get_the_public_path() {
+    let headers = &[
+        ("location", "/api/cart?a=1"),
+        ("link", "</api//other.test>; rel=next, <https://other.test/api/x>"),
+        ("set-cookie", "s=/api; path=/api/cart; Secure"),
+    ];
+    let api = Api::start(&[crate::support::Step::Reply(302, headers, "")]).await;
+    let gateway = gateway(&format!("{}/api", api.url()), "prefix = '/shop'", &[]).await;
+    let reply = gateway.send(Request::get("/shop/a")).await;
+    let expected = [
+        "/shop/cart?a=1",
+        "</shop//other.test>; rel=next, <https://other.test/api/x>",
+        "s=/api; Path=/shop/cart; Secure",
+    ];
+    assert_eq!(headers.map(|(name, _)| reply.headers()[name].clone()), expected);
+}

@@ -43,3 +43,21 @@ async fn a_repeat_never_runs_and_a_stranger_never_reads() {
         assert_eq!(header(&again, "retry-after").is_some(), expected == BOTH_RUN, "{key} {name}");
     }
 }
+
+#[tokio::test]
+async fn a_cookie_that_the_reply_set_does_not_make_its_client_another() {
+    let api = Api::start(&[Step::Reply(500, &[("set-cookie", "sessionid=1; Path=/")], "")]).await;
+    let folder = tempfile::tempdir().unwrap();
+    let store = folder.path().join("keys");
+    let gateway = gateway(&api.url(), "", &["--idempotency", store.to_str().unwrap()]).await;
+    for key in ["order-1", RANDOM] {
+        let pay = || Request::post("/pay").header("idempotency-key", key);
+        gateway.send(pay()).await;
+        for (cookie, is_replayed) in [("sessionid=1", true), ("sessionid=2", false)] {
+            let again = gateway.send(pay().header("cookie", cookie)).await;
+            assert_eq!(header(&again, "idempotent-replayed").is_some(), is_replayed, "{key}");
+        }
+    }
+    // The other session's `order-1` is its own.
+    assert_eq!(api.seen().len(), 3);
+}

@@ -21,7 +21,7 @@ use super::answers::{self, Answer};
 use super::body::{BoxError, IdempotencyBody, Piece, Recording, Whole};
 use super::claim::{Claim, Ending};
 use super::identity::Identity;
-use super::store::Ticket;
+use super::jar::Sent;
 use super::{IdempotencyLayer, outcome};
 use crate::server::NotRun;
 
@@ -85,14 +85,14 @@ impl Client {
 pub(super) async fn run<R>(
     layer: &IdempotencyLayer,
     identity: Identity,
+    sent: Sent,
     call: impl Future<Output = Option<Response<R>>>,
     mut client: Client,
 ) where
     R: Body<Data = Bytes, Error: Into<BoxError>>,
 {
-    let mut claim =
-        Claim::new(&layer.shared, Ticket::new(identity.id, identity.format_1.id, layer.ttl));
-    if let Some(answer) = claim.take(identity).await {
+    let mut claim = Claim::new(layer, &identity);
+    if let Some(answer) = claim.take(identity, &sent).await {
         drop(call);
         client.answer(answer);
         return claim.close().await;
@@ -100,7 +100,7 @@ pub(super) async fn run<R>(
     let pieces = client.pieces.clone();
     let relayed = catch_panic(async {
         let Some(response) = call.await else { return Err("the service failed".into()) };
-        relay(layer, response, &mut claim, &mut client).await
+        relay(layer, response, sent, &mut claim, &mut client).await
     });
     let result = tokio::select! {
         biased;
@@ -134,6 +134,7 @@ enum Start {
 async fn relay<R>(
     layer: &IdempotencyLayer,
     response: Response<R>,
+    sent: Sent,
     claim: &mut Claim<'_>,
     client: &mut Client,
 ) -> Result<(), BoxError>
@@ -158,7 +159,11 @@ where
         claim.settle(Ending::Release).await;
     } else {
         answers::mark_final(status, &mut head.headers);
+        if let Some(repeat) = sent.after(&head.headers, layer) {
+            claim.extend_to(repeat).await;
+        }
     }
+    drop(sent);
     let (is_recording, unrecorded) = match start {
         Start::Complete => {
             let whole = recording.into_whole();

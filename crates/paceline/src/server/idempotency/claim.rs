@@ -8,11 +8,12 @@ use http::StatusCode;
 use http::header::LOCATION;
 use tokio::time::{Instant, sleep};
 
-use super::Shared;
 use super::answers::{self, Answer};
 use super::identity::Identity;
+use super::jar::Sent;
 use super::outcome::{self, Outcome};
 use super::store::{Failure, Lease, Record, StoreError, Ticket};
+use super::{IdempotencyLayer, Shared};
 
 /// How long an outcome is offered to a failing store: enough for a restart or a failover.
 const PERSIST_FOR: Duration = Duration::from_secs(60);
@@ -21,6 +22,7 @@ const PERSIST_PAUSE: Duration = Duration::from_millis(250);
 /// Redirects that one key may follow, each to a record of its own.
 const MOST_REDIRECTS: usize = 3;
 
+#[derive(Clone)]
 pub(super) enum Ending {
     /// Nothing ran, so the key is free again.
     Release,
@@ -31,8 +33,10 @@ pub(super) enum Ending {
 }
 
 pub(super) struct Claim<'a> {
-    shared: &'a Shared,
+    layer: &'a IdempotencyLayer,
     ticket: Ticket,
+    /// On the same key in the scope that the reply's cookies move its client to.
+    extension: Option<Box<Self>>,
     state: State,
     lease: Option<Lease<'a>>,
 }
@@ -46,13 +50,26 @@ enum State {
 }
 
 impl<'a> Claim<'a> {
-    pub fn new(shared: &'a Shared, ticket: Ticket) -> Self {
-        Self { shared, ticket, state: State::Closed, lease: None }
+    pub fn new(layer: &'a IdempotencyLayer, identity: &Identity) -> Self {
+        let ticket = Ticket::new(identity.id, identity.format_1.id, layer.ttl);
+        Self { layer, ticket, extension: None, state: State::Closed, lease: None }
+    }
+
+    /// Also takes the key where `repeat` will look for it, if that is elsewhere and free.
+    pub async fn extend_to(&mut self, repeat: Identity) {
+        if repeat.id == self.ticket.id {
+            return;
+        }
+        let (store, mut other) = (&self.layer.shared.store, Self::new(self.layer, &repeat));
+        if let Ok(None) = self.noted(store.claim(other.ticket, repeat.fingerprint).await) {
+            (other.state, other.lease) = (State::Open, Some(store.lease(other.ticket)));
+            self.extension = Some(Box::new(other));
+        }
     }
 
     /// Takes the key, or returns the answer to give instead of running the request.
-    pub async fn take(&mut self, identity: Identity) -> Option<Answer> {
-        let Shared { store, counts, .. } = self.shared;
+    pub async fn take(&mut self, identity: Identity, sent: &Sent) -> Option<Answer> {
+        let Shared { store, counts, .. } = &*self.layer.shared;
         let mut found = store.claim(self.ticket, identity.fingerprint).await;
         for _ in 0..MOST_REDIRECTS {
             if !matches!(&found, Ok(Some(record)) if redirects_to(record, &identity)) {
@@ -68,7 +85,7 @@ impl<'a> Claim<'a> {
                 counts.ran.fetch_add(1, Relaxed);
                 None
             }
-            Ok(Some(record)) => Some(self.answer_repeat(&identity, record)),
+            Ok(Some(record)) => Some(self.answer_repeat(&identity, sent, record)),
             Err(error) => {
                 if error.kind == Failure::InDoubt {
                     self.state = State::InDoubt;
@@ -78,13 +95,19 @@ impl<'a> Claim<'a> {
         }
     }
 
-    fn answer_repeat(&self, identity: &Identity, record: Record) -> Answer {
-        let counts = &self.shared.counts;
+    fn answer_repeat(&self, identity: &Identity, sent: &Sent, record: Record) -> Answer {
+        let counts = &self.layer.shared.counts;
         let mismatch = match record.is_format_1 {
             true => identity.format_1.difference(&record.fingerprint),
             false => identity.difference(&record.fingerprint),
         };
-        let (count, answer) = match (mismatch, record.outcome.map(Outcome::decode)) {
+        let outcome = record.outcome.map(Outcome::decode);
+        let mismatch = mismatch.filter(|_| {
+            let Some(Outcome::Reply(reply)) = &outcome else { return true };
+            let first = sent.before(reply.headers(), self.layer);
+            first.is_none_or(|first| record.fingerprint != first.fingerprint)
+        });
+        let (count, answer) = match (mismatch, outcome) {
             (Some(detail), _) => (&counts.mismatched, answers::mismatch(detail)),
             (_, Some(Outcome::Reply(reply))) => (&counts.replayed, answers::replay(*reply)),
             (_, Some(Outcome::NotKept(status))) => (&counts.not_stored, answers::not_kept(status)),
@@ -97,6 +120,9 @@ impl<'a> Claim<'a> {
 
     /// Tries once to store the ending, unless the claim has one. [`Self::close`] tries again.
     pub async fn settle(&mut self, ending: Ending) {
+        if let Some(other) = &mut self.extension {
+            Box::pin(other.settle(ending.clone())).await;
+        }
         if matches!(self.state, State::Open) {
             self.state = State::Unsaved(ending);
             self.save().await;
@@ -105,6 +131,14 @@ impl<'a> Claim<'a> {
 
     /// Keeps at whatever the store has not taken yet, for a bounded time.
     pub async fn close(mut self) {
+        let other = self.extension.take().map(|other| other.persist());
+        tokio::join!(self.persist(), async {
+            other?.await;
+            Some(())
+        });
+    }
+
+    async fn persist(mut self) {
         let deadline = Instant::now() + PERSIST_FOR;
         while !matches!(self.state, State::Closed) {
             if Instant::now() >= deadline {
@@ -119,7 +153,7 @@ impl<'a> Claim<'a> {
     }
 
     async fn save(&mut self) {
-        let (store, ticket) = (&self.shared.store, self.ticket);
+        let (store, ticket) = (&self.layer.shared.store, self.ticket);
         let result = match &self.state {
             State::Open | State::Closed => Ok(()),
             State::InDoubt => match store.release(ticket).await {
@@ -147,7 +181,7 @@ impl<'a> Claim<'a> {
     }
 
     fn noted<T>(&self, result: Result<T, StoreError>) -> Result<T, StoreError> {
-        result.inspect_err(|error| self.shared.note_store_error(error))
+        result.inspect_err(|error| self.layer.shared.note_store_error(error))
     }
 }
 

@@ -5,6 +5,7 @@ mod body;
 mod call;
 mod claim;
 mod identity;
+mod jar;
 mod outcome;
 mod service;
 mod store;

@@ -16,6 +16,7 @@ use tracing::Instrument;
 use super::answers::{self, Answer};
 use super::body::{BoxError, IdempotencyBody, Overflow, Recording, Whole};
 use super::identity::{Caller, IDEMPOTENCY_KEY};
+use super::jar::Sent;
 use super::{IdempotencyLayer, call};
 
 /// Bounds how long a slow upload holds shared memory.
@@ -82,10 +83,11 @@ where
     let running = layer.shared.admit().ok_or_else(answers::busy)?;
 
     let (client, waiter) = call::channel();
+    let sent = Sent { head: head.clone(), body: whole.data.clone() };
     let request = Request::from_parts(head, IdempotencyBody::held(whole));
     let detached = async move {
         let call = async move { inner.call(request).await.ok() };
-        call::run(&layer, identity, call, client).await;
+        call::run(&layer, identity, sent, call, client).await;
         drop(running);
     };
     tokio::spawn(detached.in_current_span());

@@ -15,7 +15,8 @@ const SECRETS: &str = "x-access-token access-token x-user-token x-session-token 
 const TENANTS: &str = "stripe-account stripe-context openai-organization openai-project x-tenant-id \
     x-tenant x-user-id x-account-id x-org-id x-organization-id x-client-id x-key-id \
     x-consumer-id x-forwarded-user x-forwarded-email x-auth-request-user remote-user \
-    x-amzn-oidc-identity x-goog-authenticated-user-id x-ms-client-principal-id";
+    x-amzn-oidc-identity x-goog-authenticated-user-id x-ms-client-principal-id \
+    x-auth-request-email x-consumer-username x-forwarded-client-cert x-shopify-shop-domain";
 
 /// Headers about the message, the software or the route, and those that are hashed elsewhere.
 const PASSING: &str = "host cookie idempotency-key user-agent origin referer priority connection \
@@ -25,7 +26,7 @@ const PASSING: &str = "host cookie idempotency-key user-agent origin referer pri
     x-forwarded-server x-original-forwarded-for cf-ray cf-connecting-ip cf-ipcountry cf-visitor \
     x-amz-cf-id x-azure-ref x-varnish x-timer x-request-start x-queue-start newrelic b3 baggage \
     x-goog-api-client x-amz-user-agent x-stripe-client-user-agent x-envoy-external-address \
-    x-csrf-token x-csrftoken x-xsrf-token digest repr-digest x-amz-content-sha256";
+    x-csrf-token x-csrftoken x-xsrf-token digest repr-digest x-amz-content-sha256 postman-token";
 const PASSING_STARTS: &str = "accept content- sec- paceline- x-stainless- amz-sdk- x-b3- x-datadog- \
     cloudfront- x-vercel- fly-";
 /// Words that mark any header as one about the attempt.

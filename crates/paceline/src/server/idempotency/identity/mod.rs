@@ -19,6 +19,8 @@ use paceline_http::{credential_key, is_credential_header, is_signature};
 use sha2::{Digest, Sha256};
 
 use self::fields::Role;
+#[allow(unused_imports, reason = "the fuzz targets build this module alone")]
+pub(super) use self::fields::cookies;
 use self::format_1::Format1;
 pub(super) use self::key::IDEMPOTENCY_KEY;
 use crate::server::client_key::Client;
