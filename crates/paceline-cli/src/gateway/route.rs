@@ -32,8 +32,8 @@ pub struct Route {
     pub rules: Vec<(String, Selector)>,
     pub quotas: Quotas,
     pub idempotency: Option<IdempotencyLayer>,
-    /// Where keys are kept, and how many bytes of them.
-    store: (Option<Store>, Option<usize>),
+    /// Where keys are kept, how many bytes of them, and whether they may be lost.
+    store: (Option<Store>, Option<usize>, bool),
     shedding: Kept<(OverloadLayer, Traffic)>,
     pub origins: Arc<Origins>,
     /// Requests to which the upstream gave no response.
@@ -60,7 +60,7 @@ impl Route {
         // An upstream that is called by a name, or over TLS, may be one of many at its address.
         let is_address = to.upstream.host().trim_matches(['[', ']']).parse::<IpAddr>().is_ok();
         to.keeps_host = side.preserves_host.unwrap_or(is_address && !to.upstream.is_tls());
-        let store = (side.store.clone(), side.max_store_size);
+        let store = (side.store.clone(), side.max_store_size, side.accepts_key_loss);
         let keys = before.filter(|old| old.store == store).and_then(|old| old.idempotency.as_ref());
         if before.is_some_and(|old| old.store.0.is_some() && old.store.0 != store.0) {
             bail!(

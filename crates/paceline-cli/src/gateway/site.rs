@@ -82,6 +82,8 @@ impl Site {
     }
 
     fn publish(&self, to: &Destination, link: &str) -> Option<String> {
+        // Browsers drop tabs, which could join two slashes.
+        let link = &link.replace('\t', "");
         if link.starts_with('/') && !link.starts_with("//") {
             // Without its base path it could begin like another host's.
             return public_path(to, link)

@@ -119,3 +119,16 @@ async fn a_prefixs_quota_holds_for_every_spelling() {
     let statuses = of_paths(&gateway, "/login /LOGIN //login /%6cogin /logins").await;
     assert_eq!(statuses, [200, 429, 429, 429, 200]);
 }
+
+#[tokio::test]
+async fn only_a_true_preflight_is_free() {
+    let api = Api::start(&[OK]).await;
+    let gateway = gateway(&api.url(), "rate = '1/h'", &[]).await;
+    let asking = || Request::options("/").header("access-control-request-method", "POST");
+    let preflight = || asking().header("origin", "http://localhost");
+    let requests =
+        [preflight(), asking(), preflight(), asking(), preflight().header("cookie", "a=1")];
+    for (request, status) in requests.into_iter().zip([200, 200, 200, 429, 429]) {
+        assert_eq!(gateway.send(request).await.status(), status);
+    }
+}

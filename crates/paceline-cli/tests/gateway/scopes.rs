@@ -21,6 +21,13 @@ async fn a_repeat_never_runs_and_a_stranger_never_reads() {
         (RANDOM, "x-forwarded-for", "192.0.2.1", "192.0.2.2", REPLAYED),
         (RANDOM, "x-access-token", "old", "refreshed", WITHHELD),
         (RANDOM, "stripe-account", "a", "b", WITHHELD),
+        ("order-1", "cookie", "csrf_token=1", "csrf_token=2", REPLAYED),
+        ("order-1", "cookie", "_gateway_token=a", "_gateway_token=b", WITHHELD),
+        ("order-1", "cookie", "mp_session=a", "mp_session=b", WITHHELD),
+        ("order-1", "fly-user", "a", "b", WITHHELD),
+        ("order-1", "content-owner", "a", "b", WITHHELD),
+        ("order-1", "x-time-employee-id", "a", "b", WITHHELD),
+        ("order-1", "x-sign-in-id", "a", "b", WITHHELD),
         ("order-1", "x-unheard-of", "a", "b", WITHHELD),
         ("order-1", "x-access-token", "a", "b", BOTH_RUN),
         ("order-1", "x-goog-iap-jwt-assertion", "a", "b", BOTH_RUN),
@@ -60,4 +67,19 @@ async fn a_cookie_that_the_reply_set_does_not_make_its_client_another() {
     }
     // The other session's `order-1` is its own.
     assert_eq!(api.seen().len(), 3);
+}
+
+#[tokio::test]
+async fn weak_evidence_neither_runs_a_repeat_nor_shows_its_reply() {
+    let (api, folder) = (Api::start(&[crate::support::OK]).await, tempfile::tempdir().unwrap());
+    let store = folder.path().join("keys");
+    let gateway = gateway(&api.url(), "", &["--idempotency", store.to_str().unwrap()]).await;
+    let pay = |key| Request::post("/pay").header("idempotency-key", key);
+    let signed = |signature| pay("1").header("x-api-key", "app").header("x-signature", signature);
+    let with_cookies = |cookies| pay("2").header("cookie", cookies);
+    for pair in [["a", "b"].map(signed), ["uid=1", "uid=1; theme=dark"].map(with_cookies)] {
+        for (request, status) in pair.into_iter().zip([200, 422]) {
+            assert_eq!(gateway.send(request).await.status(), status);
+        }
+    }
 }

@@ -70,13 +70,15 @@ on_both_stores! {
         let signed = |text| [("authorization", text)];
         let callers: [&[_]; 7] = [
             &[], &signed("Bearer a"), &signed("Bearer b"), &[("x-api-key", "c")],
-            &[("cookie", "s=1")], &[("x-tenant", "t")], &signed("AWS id:one"),
+            &[("cookie", "sid=1")], &[("x-tenant", "t")], &signed("AWS id:one"),
         ];
         for (index, headers) in callers.iter().enumerate().chain(callers.iter().enumerate()) {
             let reply = api.send(request("/pay", "k", headers)).await;
             assert_eq!(reply.body(), &format!("run {}", index + 1));
         }
-        for other in [&[("x-tenant", "t"), ("x-api-key", "c")][..], &signed("AWS id:two")] {
+        let in_doubt: [&[_]; 3] =
+            [&[("x-tenant", "t"), ("x-api-key", "c")], &signed("AWS id:two"), &[("cookie", "s=1")]];
+        for other in in_doubt {
             assert_eq!(api.send(request("/pay", "k", other)).await.status(), 422);
         }
         let mut elsewhere = request("/pay", "k", &[]);

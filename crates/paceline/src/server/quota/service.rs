@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 
 use bytes::Bytes;
-use http::header::ACCESS_CONTROL_REQUEST_METHOD;
+use http::header::{ACCESS_CONTROL_REQUEST_METHOD, AUTHORIZATION, COOKIE, ORIGIN};
 use http::request::Parts;
 use http::{Extensions, HeaderMap, Method, Request, Response, StatusCode};
 use http_body::Body;
@@ -103,6 +103,9 @@ impl<F: Future<Output = Result<Response<R>, E>>, R, E> Future for QuotaFuture<F,
 fn is_preflight<B: Body>(request: &Request<B>) -> bool {
     request.method() == Method::OPTIONS
         && request.headers().contains_key(ACCESS_CONTROL_REQUEST_METHOD)
+        && request.headers().contains_key(ORIGIN)
+        // Browsers send no credentials with one, so this would be a call in disguise.
+        && ![AUTHORIZATION, COOKIE].iter().any(|name| request.headers().contains_key(name))
         && request.body().is_end_stream()
 }
 

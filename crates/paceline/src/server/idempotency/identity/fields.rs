@@ -26,21 +26,24 @@ const PASSING: &str = "host cookie idempotency-key user-agent origin referer pri
     x-forwarded-server x-original-forwarded-for cf-ray cf-connecting-ip cf-ipcountry cf-visitor \
     x-amz-cf-id x-azure-ref x-varnish x-timer x-request-start x-queue-start newrelic b3 baggage \
     x-goog-api-client x-amz-user-agent x-stripe-client-user-agent x-envoy-external-address \
-    x-csrf-token x-csrftoken x-xsrf-token digest repr-digest x-amz-content-sha256 postman-token";
-const PASSING_STARTS: &str = "accept content- sec- paceline- x-stainless- amz-sdk- x-b3- x-datadog- \
+    x-csrf-token x-csrftoken x-xsrf-token digest repr-digest x-amz-content-sha256 postman-token \
+    content-type content-length content-encoding content-language content-md5 content-digest";
+const PASSING_STARTS: &str = "accept sec- paceline- x-stainless- amz-sdk- x-b3- x-datadog- \
     cloudfront- x-vercel- fly-";
 /// Words that mark any header as one about the attempt.
 const PASSING_WORDS: &str = "trace traceid traceparent tracestate span spanid correlation retry \
-    retries attempt attempts redelivery timeout deadline telemetry date time timestamp nonce \
-    requestid";
-const SIGNATURE_WORDS: &str = "signature sig hmac sign dpop";
+    retries attempt attempts redelivery timeout deadline telemetry requestid";
+const PASSING_LAST_WORDS: &str = "date time timestamp nonce";
+const SIGNATURE_WORDS: &str = "signature sig hmac dpop";
 
-/// Starts of the cookies of load balancers, bot filters and analytics, in lower case.
-const PASSING_COOKIES: &str = "awsalb awselb gclb gcilb arraffinity applicationgateway bigipserver \
-    serverid ingresscookie __cf _cf cf_clearance ak_bmsc bm_ _abck datadome incap_ses visid_incap \
-    _ga _gid _gcl_ __utm _fbp _fbc _hj _clck _clsk _uet _pk_ _dd_s ajs_ amp_ mp_ ph_ __hs hubspotutk \
-    intercom- optanon __stripe_ csrftoken xsrf-token _csrf";
-const SESSION_PARTS: [&str; 6] = ["sess", "sid", "auth", "token", "jwt", "login"];
+/// How the cookies of load balancers, bot filters and analytics start, in lower case.
+const PASSING_COOKIES: &str = "awsalb awselb gclb= gcilb= arraffinity applicationgateway bigipserver \
+    serverid= ingresscookie= __cf _cf cf_clearance= ak_bmsc= bm_ _abck= datadome= incap_ses _ga= _ga_ \
+    _gat= _gat_ _gac_ _gid= _gcl_ __utm _fbp= _fbc= _clck= _clsk= _pk_ _dd_s= ajs_ amp_ mp_ ph_ __hs \
+    hubspotutk= optanon";
+/// More of those, which are named like a session's.
+const PASSING_SESSIONS: &str = "visid_incap _hj _uet intercom- __stripe_";
+const SESSION_PARTS: [&str; 7] = ["sess", "sid", "auth", "token", "jwt", "login", "user"];
 
 /// From the most telling to the least.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -65,13 +68,12 @@ impl Role {
     pub fn of_header(header: &HeaderName, value: &HeaderValue) -> Self {
         let name = header.as_str();
         let has_word = |words| name.split(['-', '_']).any(|word| lists(words, word));
+        let last_word = name.rsplit(['-', '_']).next().unwrap_or_default();
         if is_signature(header, value) {
             Self::Signature
         } else if is_credential_header(header) {
             Self::Secret
-        } else if PASSING_STARTS.split(' ').any(|start| name.starts_with(start))
-            || lists(PASSING, name)
-        {
+        } else if lists(PASSING, name) {
             Self::Passing
         } else if lists(SECRETS, name) {
             Self::Secret
@@ -79,9 +81,13 @@ impl Role {
             Self::Tenant
         } else if has_word("token key user account tenant session auth") {
             Self::Unknown
-        } else if has_word(PASSING_WORDS) || name.ends_with("request-id") {
+        } else if PASSING_STARTS.split(' ').any(|start| name.starts_with(start))
+            || has_word(PASSING_WORDS)
+            || lists(PASSING_LAST_WORDS, last_word)
+            || name.ends_with("request-id")
+        {
             Self::Passing
-        } else if has_word(SIGNATURE_WORDS) {
+        } else if has_word(SIGNATURE_WORDS) || last_word == "sign" {
             Self::Signature
         } else {
             Self::Unknown
@@ -89,14 +95,15 @@ impl Role {
     }
 }
 
-/// Whose credential this is: a JWT's issuer and subject, which a renewal keeps, or else all of it.
-/// It is not verified, so it may choose a scope but must prove nothing.
+/// Whose credential this is: a JWT's issuer, tenant and subject, which a renewal keeps, or else all
+/// of it. It is not verified, so it may choose a scope but must prove nothing.
 pub fn holder(credential: &[u8]) -> Cow<'_, [u8]> {
     let subject = || {
         let claims = credential.split(|byte| *byte == b'.').nth(1)?;
         let claims = BASE64_URL_SAFE_NO_PAD.decode(claims).ok()?;
         let claims: serde_json::Value = serde_json::from_slice(&claims).ok()?;
-        Some(format!("{} {}", claims["iss"], claims.get("sub")?).into_bytes())
+        let [issuer, tenant, organization] = ["iss", "tid", "org_id"].map(|name| &claims[name]);
+        Some(format!("{issuer} {tenant} {organization} {}", claims.get("sub")?).into_bytes())
     };
     subject().map_or(credential.into(), Cow::Owned)
 }
@@ -121,20 +128,19 @@ pub fn lasting_cookies<'a>(headers: &'a HeaderMap, ignored: &[HeaderName]) -> Ve
     let mut cookies = cookies(headers);
     cookies.retain(|cookie| {
         let name = cookie_name(cookie);
-        // `_ga` must not pass for the start of an app's own `_garden_session`.
-        let starts = |start: &str| {
-            let rest = name.strip_prefix(start);
-            rest.is_some_and(|rest| !start.starts_with('_') || !rest.ends_with("_session"))
-        };
-        !PASSING_COOKIES.split(' ').any(starts) && !ignored.iter().any(|it| it.as_str() == name)
+        let pair = format!("{name}=");
+        let starts = |list: &str| list.split(' ').any(|start| pair.starts_with(start));
+        let is_passing = starts(PASSING_SESSIONS)
+            || (starts(PASSING_COOKIES) && !is_session(cookie))
+            || name.contains("csrf")
+            || name.contains("xsrf");
+        !is_passing && !ignored.iter().any(|it| it.as_str() == name)
     });
     cookies
 }
 
-/// Those that are named like a session's, or all if none is.
-pub fn session<'a>(cookies: &[&'a [u8]]) -> impl Iterator<Item = Cow<'a, [u8]>> {
-    let is_session =
-        |cookie: &[u8]| SESSION_PARTS.iter().any(|it| cookie_name(cookie).contains(it));
-    let has_session = cookies.iter().any(|cookie| is_session(cookie));
-    cookies.iter().filter(move |cookie| !has_session || is_session(cookie)).map(|it| holder(it))
+/// Whether it is named like a session's.
+pub fn is_session(cookie: &[u8]) -> bool {
+    let name = cookie_name(cookie);
+    SESSION_PARTS.iter().any(|part| name.contains(part))
 }

@@ -92,14 +92,17 @@ impl Caller {
         let signer = credential_key(head.uri.query(), &head.headers);
         let is_identified = signer != 0 || has(&[Role::Secret, Role::Tenant]);
         let address = match &client {
-            _ if is_identified || !cookies.is_empty() => String::new(),
             Some(Client::Address(address)) => address.to_string(),
+            _ if is_identified || !cookies.is_empty() => String::new(),
             _ => return Err(ClientKey::no_peer()),
         };
+        let sessions = Vec::from_iter(cookies.iter().filter(|cookie| fields::is_session(cookie)));
+        let address = if is_identified || !sessions.is_empty() { String::new() } else { address };
 
         // We cannot check a signature, and anyone can write a key id beside one. So a new one
         // counts as the old only if the request knows something else that a stranger would not.
-        let may_sign_anew = has(&[Role::Secret]) || (is_random && is_identified);
+        let has_token = with_role(&[Role::Secret]).any(|name| name == b"authorization");
+        let may_sign_anew = has_token || (is_random && is_identified);
         let signatures: &[Role] = if may_sign_anew { &[] } else { &[Role::Signature] };
         let credentials = (salted.clone().part("credentials").part(signer.to_be_bytes()))
             .list(with_role(&[Role::Secret, Role::Tenant]))
@@ -126,7 +129,10 @@ impl Caller {
                 let signer = credential_key(head.uri.query(), &signed);
                 scope.part("credentials").part(signer.to_be_bytes()).list(holders)
             }
-            _ => scope.part("session").list(fields::session(&cookies)).part(address),
+            _ => scope
+                .part("session")
+                .list(sessions.iter().map(|it| fields::holder(it)))
+                .part(address),
         };
         Ok(Self {
             id: scope.finish(),
