@@ -34,8 +34,10 @@ async fn the_alert_rules_are_valid_and_fire_when_they_should() {
 async fn the_pages_pass_promtool_and_hold_every_metric_that_a_rule_reads() {
     let (api, redis) = (Api::start(&[OK, TOLD_TO_WAIT]).await, redis());
     let store = format!("--idempotency={}", redis.url());
-    let members =
-        [gateway(&api, &redis, &["--rate=5/s", &store]).await, proxy(&api, &redis, &[]).await];
+    let members = [
+        gateway(&api, &redis, &["--rate=5/s", "--accept-key-loss", &store]).await,
+        proxy(&api, &redis, &[]).await,
+    ];
     let mut pages = String::new();
     for member in &members {
         member.send(call()).await;
