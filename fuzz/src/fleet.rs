@@ -3,7 +3,8 @@
 use std::task::Waker;
 
 use paceline_core::Class;
-use paceline_core::fleet::{Claim, Ledger, Member, Reply, Request, SYNC_EVERY};
+use paceline_core::Member;
+use paceline_core::fleet::{Claim, Ledger, Reply, Request, SYNC_EVERY};
 use redis::Value;
 
 use crate::admin::summary::Summary;

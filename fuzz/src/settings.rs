@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use paceline_core::turns::{Arrival, Attempt, Turns};
+use paceline_core::quota::{Arrival, Attempt, Quotas};
 use paceline_core::{Class, Moment, Rate, Settings, parse_duration};
 
 use crate::options::Options;
@@ -47,7 +47,7 @@ fn units(input: &[u8]) {
         assert_eq!(rate.to_string().parse().ok(), Some(rate));
     }
     for quota in [Some((rate, 1)), Some((rate, u32::MAX))] {
-        let Ok(mut turns) = Turns::new(quota, quota, 1) else { continue };
+        let Ok(mut turns) = Quotas::new(quota, quota, 1) else { continue };
         for request in 0..8 {
             let arrival = Arrival { client: request % 2, request, attempt: Attempt::Unknown };
             turns.arrive(arrival, Moment::ZERO + Duration::from_millis(request));

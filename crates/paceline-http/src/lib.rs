@@ -1,4 +1,4 @@
-//! Reads HTTP replies: can trying again help, might the request have run, and
+//! Reads HTTP requests and replies: can trying again help, might the request have run, and
 //! should everyone slow down. Pure functions, with no I/O and no clock of their own.
 //!
 //! ```
@@ -18,21 +18,27 @@
 //! # Ok::<(), http::header::InvalidHeaderValue>(())
 //! ```
 
+mod cache;
 mod classify;
 mod credential;
 mod decode;
 mod effects;
 mod error_body;
 mod events;
+mod exchange;
 mod fields;
+mod grpc;
 mod hidden;
 mod hop;
 mod hosts;
 mod json;
+mod options;
+mod outcome;
 mod provider;
 mod quota;
 mod read;
 mod repeat;
+mod request;
 mod signature;
 mod skim;
 mod time;
@@ -41,18 +47,24 @@ mod usage;
 mod vendors;
 mod wait;
 
+pub use cache::{Advance, CacheMisses};
 pub use classify::says_not_run;
 pub use credential::{credential_key, is_credential_header, is_signature};
 pub use decode::BODY_LIMIT;
 pub use events::has_first_event;
+pub use exchange::{Exchange, Request, Response};
 pub use fields::has_media_type;
+pub use grpc::read_grpc;
 pub use hidden::Peek;
 pub use hop::{lists_token, strip_hop_by_hop};
 pub use hosts::model_domains;
+pub use options::RequestOptions;
+pub use outcome::Outcome;
 pub use provider::{Provider, UnknownProvider};
 pub use quota::is_quota_header;
 pub use read::{Reading, Reply};
 pub use repeat::Repetition;
+pub use request::{Head, priority};
 pub use signature::Signature;
 pub use tokens::Estimate;
 pub use usage::{Charge, Usage};

@@ -9,7 +9,7 @@ use crate::classify::{self, Evidence};
 use crate::error_body::ErrorBody;
 use crate::quota::{self, Quotas, Unit};
 use crate::time::{self, Clock};
-use crate::{BODY_LIMIT, Provider, decode, hidden, wait};
+use crate::{BODY_LIMIT, Provider, decode, grpc, hidden, wait};
 
 /// A reply, as far as it has been received.
 #[derive(Clone, Copy)]
@@ -57,10 +57,23 @@ impl Provider {
     #[inline]
     pub fn read(self, reply: &Reply, now: impl Fn() -> SystemTime) -> Reading {
         let has_quota = reply.headers.keys().any(|name| quota::is_quota_header(name.as_str()));
+        if reply.status == StatusCode::OK
+            && let Some(reading) = grpc::in_headers(reply.headers)
+        {
+            return reading;
+        }
         if reply.status.as_u16() < 400 && reply.body.is_empty() && !has_quota {
             return Reading::SUCCESS;
         }
         self.read_closely(reply, has_quota, &Clock { headers: reply.headers, now: &now })
+    }
+
+    /// The verdict to act on, which has the provider's least wait where the reply names none.
+    #[inline]
+    pub fn judge(self, reply: &Reply, now: impl Fn() -> SystemTime) -> Verdict {
+        let Reading { mut verdict, least_wait, .. } = self.read(reply, now);
+        verdict.wait = verdict.wait.or(least_wait);
+        verdict
     }
 
     fn read_closely(self, reply: &Reply, has_quota: bool, clock: &Clock) -> Reading {

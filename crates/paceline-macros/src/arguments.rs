@@ -6,7 +6,8 @@
 use proc_macro2::{Span, TokenStream};
 use quote::{quote, quote_spanned};
 use syn::{
-    Error, FnArg, Ident, Pat, PatIdent, PatType, Receiver, ReceiverKind, Result, Signature, Type,
+    Attribute, Error, FnArg, Ident, Pat, PatIdent, PatType, Receiver, ReceiverKind, Result,
+    Signature, Stmt, Type,
 };
 
 #[derive(Default)]
@@ -28,6 +29,23 @@ impl Arguments {
             }
         }
         Ok(arguments)
+    }
+
+    /// Does the same for arguments that statements have bound anew.
+    pub fn take_rebound(&mut self, statements: &mut [Stmt]) {
+        for statement in statements {
+            let Stmt::Local(local) = statement else { continue };
+            for binding in bindings(&mut local.pat) {
+                self.copy_if_mutable(binding, &local.attrs);
+            }
+        }
+    }
+
+    fn copy_if_mutable(&mut self, binding: &mut PatIdent, attrs: &[Attribute]) {
+        let (Some(mutability), name) = (binding.mutability.take(), &binding.ident) else { return };
+        let span = Span::call_site().located_at(name.span());
+        let copy = quote_spanned!(span=> ::paceline::expansion::afresh(&#name));
+        self.before.extend(quote!(#(#attrs)* let #mutability #name = #copy;));
     }
 
     fn add_receiver(&mut self, receiver: &Receiver) -> Result<()> {
@@ -61,16 +79,14 @@ impl Arguments {
                     take a `&mut` argument if it should, or clone this one inside the function";
                 return Err(Error::new_spanned(binding, message));
             }
-            let (mutability, name) = (binding.mutability.take(), &binding.ident);
             if is_exclusive {
-                self.exclusive.push(name.clone());
+                self.exclusive.push(binding.ident.clone());
             }
             if is_reborrowed {
+                let (mutability, name) = (binding.mutability.take(), &binding.ident);
                 self.before.extend(quote!(#(#attrs)* let #mutability #name = &mut *#name;));
-            } else if mutability.is_some() {
-                let span = Span::call_site().located_at(name.span());
-                let copy = quote_spanned!(span=> ::paceline::expansion::afresh(&#name));
-                self.before.extend(quote!(#(#attrs)* let #mutability #name = #copy;));
+            } else {
+                self.copy_if_mutable(binding, attrs);
             }
         }
         Ok(())

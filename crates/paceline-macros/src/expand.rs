@@ -9,25 +9,37 @@ use syn::spanned::Spanned;
 use syn::{Error, Expr, Ident, ItemFn, Result, ReturnType, Signature, Stmt, Type};
 
 use crate::arguments::Arguments;
+use crate::async_trait;
 use crate::options::Options;
 
 pub fn retry(options: TokenStream, item: TokenStream) -> Result<TokenStream> {
     let mut function: ItemFn = syn::parse2(item).map_err(|error| {
         Error::new(error.span(), "`retry` goes on a function or method that has a body")
     })?;
-    let is_async = function.sig.asyncness.is_some();
-    let options = Options::parse(options, is_async)?;
+    let is_boxed = async_trait::split(&mut function.block).is_some();
+    let is_async = is_boxed || function.sig.asyncness.is_some();
+    let renamed = |tokens| if is_boxed { async_trait::rename_self(tokens) } else { tokens };
+    let options = Options::parse(renamed(options), is_async)?;
     let at_return_type = check_signature(&function.sig)?;
-    let Arguments { before, exclusive } = Arguments::take(&mut function.sig)?;
+    let mut arguments = Arguments::take(&mut function.sig)?;
+    let block = if is_boxed {
+        let (rebinding, body) = async_trait::split(&mut function.block).expect("it was found");
+        arguments.take_rebound(rebinding);
+        body
+    } else {
+        &mut *function.block
+    };
+    let before = renamed(arguments.before);
+    let exclusive =
+        Vec::from_iter(renamed(arguments.exclusive.iter().map(Ident::to_token_stream).collect()));
 
     // Statics and constants are not hygienic, hence the prefix as well.
-    let [returns, call, attempt, result] = ["returns", "call", "attempt", "result"]
+    let [returns, call, attempt, result, last] = ["returns", "call", "attempt", "result", "last"]
         .map(|name| Ident::new(&format!("__paceline_{name}"), Span::mixed_site()));
-    let begin = begin(&options, &function.sig.ident, &exclusive, [&returns, &call], at_return_type);
+    let begin = begin(&options, &function.sig.ident, &exclusive, &call);
     let checked = quote_spanned!(at_return_type=> ::paceline::expansion::a_result(#returns));
-    let (is_alone, texts) = (is_alone(&options), texts(&options));
-    let when = options.when.map_or_else(|| quote!(|_| true), Expr::into_token_stream);
-    let body = std::mem::take(&mut function.block.stmts);
+    let judge = judge(&options, &returns);
+    let body = std::mem::take(&mut block.stmts);
     // Never taken. It ties `returns` to what the enclosing function or block returns, even where
     // that type cannot be written, so that `?` and coercions in the body work as they did.
     let tie = quote! {
@@ -40,36 +52,46 @@ pub fn retry(options: TokenStream, item: TokenStream) -> Result<TokenStream> {
     } else {
         quote!(#returns.run(|| { #before #(#body)* }))
     };
-    let round = if is_alone {
-        let (run, wait) = if is_async {
-            (quote!(#body.await), quote!(#call.wait().await))
-        } else {
-            (body, quote!(#call.wait_blocking()))
-        };
+    let acquire =
+        if is_async { quote!(#call.acquire().await) } else { quote!(#call.acquire_blocking()) };
+    let rounds = match converter(&options, &returns, at_return_type) {
         // The block ends before the wait, so that the error need not be `Send`.
-        quote! {
-            {
-                let #result = #run;
-                if !#call.retries(&#result, #when, #texts) {
-                    return #result;
+        None => {
+            let run = if is_async { quote!(#body.await) } else { body };
+            quote! {
+                loop {
+                    {
+                        let #result = #run;
+                        if !#call.report(#returns, ::core::option::Option::Some(&#result), #judge) {
+                            return #result;
+                        }
+                    }
+                    // If it is refused, there is no error to return, so it makes one last attempt.
+                    let _ = #acquire;
                 }
             }
-            #wait;
         }
-    } else {
-        let (turn, run) = if is_async {
-            (quote!(#call.turn().await), quote!(::paceline::expansion::run(#attempt, #body).await))
-        } else {
-            (quote!(#call.turn_blocking()), quote!(::core::option::Option::Some(#body)))
-        };
-        quote! {
-            let #attempt = match #turn {
-                ::core::result::Result::Ok(#attempt) => #attempt,
-                ::core::result::Result::Err(#result) => return ::core::result::Result::Err(#result),
+        Some(convert) => {
+            let run = if is_async {
+                quote!(::paceline::expansion::run(#attempt, #body).await)
+            } else {
+                quote!(::core::option::Option::Some(#body))
             };
-            let #result = #run;
-            if let ::core::option::Option::Some(#result) = #call.settle(#result, #when) {
-                return #result;
+            quote! {
+                let mut #last = ::core::option::Option::None;
+                loop {
+                    let #attempt = match #acquire {
+                        ::core::result::Result::Ok(#attempt) => #attempt,
+                        ::core::result::Result::Err(#result) => {
+                            return ::core::result::Result::Err(#last.unwrap_or_else(|| #convert(#result)));
+                        }
+                    };
+                    let #result = #run;
+                    #last = match (#call.report(#returns, #result.as_ref(), #judge), #result) {
+                        (false, ::core::option::Option::Some(#result)) => return #result,
+                        (_, #result) => #result.and_then(::core::result::Result::err),
+                    };
+                }
             }
         }
     };
@@ -78,10 +100,33 @@ pub fn retry(options: TokenStream, item: TokenStream) -> Result<TokenStream> {
         #tie
         let #returns = #checked;
         #begin
-        loop { #round }
+        #rounds
     };
-    function.block.stmts = vec![Stmt::Expr(Expr::Verbatim(attempts), None)];
+    block.stmts = vec![Stmt::Expr(Expr::Verbatim(attempts), None)];
     Ok(function.into_token_stream())
+}
+
+fn judge(options: &Options, returns: &Ident) -> TokenStream {
+    let mut judge = match &options.judge {
+        Some(judge) => quote!(#returns.judge(#judge)),
+        None => quote!(::paceline::judge::AnyError),
+    };
+    if let Some(when) = &options.when {
+        judge = quote!(#returns.when(#judge, #when));
+    }
+    if let Some(hook) = &options.on_retry {
+        judge = quote!(#returns.on_retry(#judge, #hook));
+    }
+    judge
+}
+
+/// Makes the function's error of a `GaveUp`, if a call can be refused or cut short.
+fn converter(options: &Options, returns: &Ident, at_return_type: Span) -> Option<TokenStream> {
+    let settings = &options.settings;
+    if options.line.is_some() || settings.deadline.or(settings.attempt_timeout).is_some() {
+        return Some(quote_spanned!(at_return_type=> ::paceline::expansion::converter(#returns)));
+    }
+    settings.max_elapsed.map(|_| quote!(::paceline::expansion::never_converted))
 }
 
 /// Returns where errors about the return type should point.
@@ -112,13 +157,11 @@ fn check_signature(signature: &Signature) -> Result<Span> {
 fn begin(
     options: &Options,
     function: &Ident,
-    exclusive: &[Ident],
-    [returns, call]: [&Ident; 2],
-    at_return_type: Span,
+    exclusive: &[TokenTree],
+    call: &Ident,
 ) -> TokenStream {
     let own_name = function.unraw().to_string();
     let name = options.name.as_ref().map_or_else(|| quote!(#own_name), Expr::to_token_stream);
-    let convert = quote_spanned!(at_return_type=> ::paceline::expansion::converter(#returns));
     if let Some(expression) = &options.line {
         let (line, per_call) =
             (Ident::new("__paceline_line", Span::mixed_site()), &options.per_call);
@@ -129,51 +172,30 @@ fn begin(
         }
         return quote! {
             let #line: &::paceline::Line = #borrowed;
-            let mut #call =
-                ::paceline::expansion::on_line(#returns, #line.with().name(#name) #per_call, #convert);
+            let mut #call = ::paceline::expansion::Retried::on_line(#line.with().name(#name) #per_call);
         };
     }
-    if is_alone(options) {
-        return quote!(let mut #call = ::paceline::expansion::Alone::new(#returns, #name););
-    }
-    let (texts, settings) = (texts(options), &options.settings);
-    let (convert, timeout) =
-        match settings.deadline.into_iter().chain(settings.attempt_timeout).min() {
-            Some(timeout) => {
-                let (secs, nanos) = (timeout.as_secs(), timeout.subsec_nanos());
-                let timeout = quote!(::core::time::Duration::new(#secs, #nanos));
-                (convert, quote!(::core::option::Option::Some(#timeout)))
-            }
-            None => (
-                quote!(::paceline::expansion::never_converted),
-                quote!(::core::option::Option::None),
-            ),
-        };
-    let counts_from_start = settings.deadline.or(settings.max_elapsed).is_some();
-    quote! {
-        let mut #call =
-            ::paceline::expansion::timed(#returns, #name, #texts, #convert, #timeout, #counts_from_start);
-    }
-}
-
-/// Whether the function has neither a line nor a limit on time.
-fn is_alone(options: &Options) -> bool {
     let settings = &options.settings;
-    options.line.is_none()
-        && settings.deadline.or(settings.attempt_timeout).or(settings.max_elapsed).is_none()
-}
-
-fn texts(options: &Options) -> TokenStream {
+    let timeout = match settings.deadline.into_iter().chain(settings.attempt_timeout).min() {
+        Some(timeout) => {
+            let (secs, nanos) = (timeout.as_secs(), timeout.subsec_nanos());
+            quote!(::core::option::Option::Some(::core::time::Duration::new(#secs, #nanos)))
+        }
+        None => quote!(::core::option::Option::None),
+    };
     let texts = options.texts.iter().map(|(key, text)| {
         let key = key.to_string();
         quote!((#key, #text))
     });
-    quote!(&[#(#texts),*])
+    let is_timed = settings.deadline.or(settings.max_elapsed).is_some();
+    quote! {
+        let mut #call = ::paceline::expansion::Retried::alone(#name, &[#(#texts),*], #timeout, #is_timed);
+    }
 }
 
-fn mentions(tokens: TokenStream, names: &[Ident]) -> bool {
+fn mentions(tokens: TokenStream, names: &[TokenTree]) -> bool {
     tokens.into_iter().any(|token| match token {
-        TokenTree::Ident(name) => names.contains(&name),
+        TokenTree::Ident(name) => names.iter().any(|it| name == it.to_string()),
         TokenTree::Group(group) => mentions(group.stream(), names),
         _ => false,
     })

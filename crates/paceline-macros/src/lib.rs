@@ -1,6 +1,7 @@
 //! The `#[retry]` attribute. Use it through the `paceline` crate.
 
 mod arguments;
+mod async_trait;
 mod expand;
 mod options;
 mod spelling;

@@ -11,11 +11,11 @@ use syn::{Error, Expr, ExprLit, Ident, Lit, Result, Token};
 use crate::spelling::likely_meant;
 
 /// The options that are not settings of a line.
-const OWN: [&str; 3] = ["line", "when", "name"];
+const OWN: [&str; 5] = ["line", "when", "judge", "on_retry", "name"];
 /// Per-call options, whose values are expressions. They mean nothing without other calls.
 const PLACE_IN_LINE: [&str; 3] = ["priority", "cost", "key"];
 /// The settings that one call may override on a line.
-const PER_CALL_LIMITS: [&str; 3] = ["deadline", "attempt_timeout", "max_wait"];
+const PER_CALL_LIMITS: [&str; 4] = ["max_attempts", "deadline", "attempt_timeout", "max_wait"];
 /// The settings that act on what earlier calls did.
 const STATEFUL: [&str; 8] =
     ["rate", "burst", "cost_rate", "max_concurrency", "max_queue", "max_keys", "breaker", "budget"];
@@ -24,6 +24,8 @@ const STATEFUL: [&str; 8] =
 pub struct Options {
     pub line: Option<Expr>,
     pub when: Option<Expr>,
+    pub judge: Option<Expr>,
+    pub on_retry: Option<Expr>,
     pub name: Option<Expr>,
     /// With a line: the methods to call on its `CallBuilder`.
     pub per_call: TokenStream,
@@ -64,6 +66,8 @@ impl Options {
         match key.to_string().as_str() {
             "line" => self.line = Some(value),
             "when" => self.when = Some(value),
+            "judge" => self.judge = Some(value),
+            "on_retry" => self.on_retry = Some(value),
             "name" => self.name = Some(value),
             name if !is_known(name) => return Err(unknown(&key)),
             name if !has_line && (PLACE_IN_LINE.contains(&name) || STATEFUL.contains(&name)) => {
@@ -84,7 +88,11 @@ impl Options {
                 let text = literal_text(&key, &value)?;
                 let refuse = |error| Error::new_spanned(&value, error);
                 self.settings.set(name, &text).map_err(refuse)?;
-                if has_line {
+                if let Some(most) =
+                    self.settings.max_attempts.filter(|_| has_line && key == "max_attempts")
+                {
+                    self.per_call.extend(quote!(.#key(#most)));
+                } else if has_line {
                     let limit = parse_duration(text.trim()).map_err(refuse)?;
                     let (secs, nanos) = (limit.as_secs(), limit.subsec_nanos());
                     self.per_call.extend(quote!(.#key(::core::time::Duration::new(#secs, #nanos))));
@@ -135,7 +143,10 @@ fn is_known(name: &str) -> bool {
 fn unknown(key: &Ident) -> Error {
     let advice = match likely_meant(&key.to_string(), is_known) {
         Some(name) => format!("did you mean `{name}`?"),
-        None => "use `when`, `name`, `line` or a setting such as `max_attempts`".to_owned(),
+        None => {
+            "use `when`, `judge`, `on_retry`, `name`, `line` or a setting such as `max_attempts`"
+                .to_owned()
+        }
     };
     fault(key, &format!("is not an option of `retry`; {advice}"))
 }

@@ -8,7 +8,7 @@ use std::collections::HashMap;
 use std::task::Waker;
 
 use fastrand::Rng;
-use paceline_core::turns::Held;
+use paceline_core::quota::Held;
 use paceline_core::{BreakerState, Class, Line, Moment, SettingError, Verdict};
 
 use self::network::Flight;

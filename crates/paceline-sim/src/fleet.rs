@@ -1,8 +1,9 @@
 //! Carries the lines' syncs to a ledger and back, as a real driver does, with delays and failures.
 
 use fastrand::Rng;
+use paceline_core::Member;
 use paceline_core::Moment;
-use paceline_core::fleet::{LEAST_SYNC_GAP, Ledger, Member, Reply, Request, SYNC_EVERY};
+use paceline_core::fleet::{LEAST_SYNC_GAP, Ledger, Reply, Request, SYNC_EVERY};
 
 use crate::agenda::{Agenda, Event};
 use crate::record::LedgerWork;

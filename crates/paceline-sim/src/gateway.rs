@@ -2,14 +2,14 @@
 
 use std::time::Duration;
 
-use paceline_core::turns::{Arrival, Attempt, Decision, Held, Standing, Turns};
+use paceline_core::quota::{Arrival, Attempt, Decision, Held, Quotas, Standing};
 use paceline_core::{Class, Moment, Quota, Rate, Reset, SettingError, Verdict};
 
 use crate::scenario::{Limit, Requests, Scenario};
 use crate::strategy::Strategy;
 
 pub(crate) struct Gateway {
-    turns: Turns,
+    turns: Quotas,
     requests: Requests,
     marks_retries: bool,
     rate: f64,
@@ -32,7 +32,7 @@ impl Gateway {
             if scenario.job.clients == 1 { (quota, None) } else { (None, quota) };
         let is_sdk = matches!(strategy, Strategy::RetryAfter | Strategy::AwsAdaptive);
         let marks_retries = is_sdk && requests != Requests::Unmarked;
-        let turns = Turns::new(per_client, total, seed)?;
+        let turns = Quotas::new(per_client, total, seed)?;
         Ok(Some(Self { turns, requests, marks_retries, rate, burst }))
     }
 

@@ -111,7 +111,7 @@ impl Attempts for Call<&SimLine> {
         match Call::poll(self, waker) {
             Step::Send { .. } => Turn::Send,
             Step::Stop(_) => Turn::GiveUp,
-            Step::Wait { resume_at, give_up_at } => {
+            Step::Wait { resume_at, give_up_at, .. } => {
                 let until = Some(resume_at.min(give_up_at)).filter(|&until| until != Moment::NEVER);
                 Turn::Wait(until.map(|until| until.secs_since(Moment::ZERO)))
             }

@@ -170,7 +170,7 @@ impl LineBuilder {
         let clock = LineClock::new(self.skips_waits);
         let shared = Arc::new(Shared {
             #[cfg(feature = "tower")]
-            cache_misses: crate::http::meter::CacheMisses::new(core.settings().cost_rate.is_some()),
+            cache_misses: paceline_http::CacheMisses::new(core.settings().cost_rate.is_some()),
             core,
             clock,
             hooks: self.hooks,

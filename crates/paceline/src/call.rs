@@ -1,19 +1,24 @@
 //! Calling through a line, with the options of one call.
 
+mod judged;
 mod run;
 
+use std::borrow::Cow;
 use std::hash::Hash;
 use std::time::Duration;
 
 use paceline_core::{CallOptions, Verdict};
 
-use crate::attempts::UNNAMED;
+use crate::attempts::{Attempts, UNNAMED};
 use crate::judge::{AnyError, ByVerdict, Notify, When, WhenValue};
 use crate::{Error, Line, Retry};
 
 impl Line {
-    /// Runs `operation` in its turn, and again after any error, until it succeeds or the line
-    /// gives up. Wrapping an operation in `call` declares that it is safe to repeat.
+    /// Runs `operation` when the line allows, and again after an error, until it succeeds or the
+    /// line gives up. Wrapping an operation in `call` declares that it is safe to repeat.
+    ///
+    /// With the `reqwest` or `tonic` feature their errors are read, so that a 429 sets the pace
+    /// and a 404 is final. Any other error is retried.
     ///
     /// Waiting needs a tokio runtime with its timer on.
     ///
@@ -157,6 +162,13 @@ impl<'a, J> CallBuilder<'a, J> {
         self
     }
 
+    /// The most sends, in place of the line's limit. There is always one.
+    #[inline]
+    pub fn max_attempts(mut self, max_attempts: u32) -> Self {
+        self.options.max_attempts = Some(max_attempts);
+        self
+    }
+
     /// The longest that the whole call may take.
     #[inline]
     pub fn deadline(mut self, deadline: Duration) -> Self {
@@ -209,6 +221,11 @@ impl<'a, J> CallBuilder<'a, J> {
         hook: F,
     ) -> CallBuilder<'a, Notify<J, F>> {
         self.map_judge(|judge| Notify(judge, hook))
+    }
+
+    #[inline(always)]
+    pub(crate) fn attempts(&self, options: CallOptions) -> Attempts<'a> {
+        Attempts::new(Cow::Borrowed(self.line), self.name, options)
     }
 
     #[inline]

@@ -22,13 +22,20 @@ impl LineClock {
 
     #[inline]
     pub fn now(&self) -> Moment {
-        Moment::ZERO + self.origin.elapsed() + self.skipped()
+        Moment::ZERO + (self.origin.elapsed() + self.skipped())
     }
 
     /// The instant of `moment`, unless it never comes.
     pub fn instant(&self, moment: Moment) -> Option<Instant> {
         let since_origin = (moment - Moment::ZERO).saturating_sub(self.skipped());
         self.origin.checked_add(since_origin).filter(|_| moment != Moment::NEVER)
+    }
+
+    /// How many nanoseconds it is ahead of `other`, skipped waits aside.
+    #[cfg(feature = "tower")]
+    pub fn ahead_of(&self, other: &Self) -> i64 {
+        let nanos = |from: Instant, to: Instant| to.duration_since(from).as_nanos() as i64;
+        nanos(self.origin, other.origin) - nanos(other.origin, self.origin)
     }
 
     /// Moves the clock on to `moment`, if it is not there yet.

@@ -1,6 +1,8 @@
 //! How a call fails.
 
+use std::any::Any;
 use std::convert::Infallible;
+use std::error::Error as StdError;
 use std::fmt;
 use std::time::Duration;
 
@@ -13,13 +15,25 @@ use paceline_core::{GaveUp, Reason};
 /// failure, for calls that judge values.
 pub struct Error<E, V = Infallible> {
     /// Boxed, so that a successful `Result` stays small.
-    inner: Box<(Option<Result<V, E>>, GaveUp)>,
+    inner: Box<(Option<Result<V, Opaque<E>>>, GaveUp)>,
 }
+
+/// Makes a standard error of anything that can be printed.
+#[derive(Clone, Debug)]
+struct Opaque<E>(E);
+
+impl<E: fmt::Display> fmt::Display for Opaque<E> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(f)
+    }
+}
+
+impl<E: fmt::Debug + fmt::Display> StdError for Opaque<E> {}
 
 impl<E, V> Error<E, V> {
     #[cold]
     pub(crate) fn new(last: Option<Result<V, E>>, gave_up: GaveUp) -> Self {
-        Self { inner: Box::new((last, gave_up)) }
+        Self { inner: Box::new((last.map(|last| last.map_err(Opaque)), gave_up)) }
     }
 
     /// The line's whole account of the call.
@@ -45,12 +59,12 @@ impl<E, V> Error<E, V> {
     /// The last attempt's error. There is none if nothing was sent, or that attempt timed out or
     /// returned a value.
     pub fn last_error(&self) -> Option<&E> {
-        self.inner.0.as_ref()?.as_ref().err()
+        self.inner.0.as_ref()?.as_ref().err().map(|error| &error.0)
     }
 
     /// What the last attempt returned, unless nothing was sent or it timed out.
     pub fn into_last(self) -> Option<Result<V, E>> {
-        self.inner.0
+        self.inner.0.map(|last| last.map_err(|error| error.0))
     }
 
     /// The last attempt's error, or else the line's account converted to that type.
@@ -58,8 +72,19 @@ impl<E, V> Error<E, V> {
     where
         E: From<GaveUp>,
     {
-        let (last, gave_up) = *self.inner;
-        last.and_then(Result::err).unwrap_or_else(|| gave_up.into())
+        let gave_up = *self.gave_up();
+        self.into_last().and_then(Result::err).unwrap_or_else(|| gave_up.into())
+    }
+
+    /// The last attempt's error, as a source.
+    ///
+    /// Behind `dyn Error` it is the source too, but can be downcast only if it is `io::Error`, an
+    /// error of anyhow, reqwest or tonic, or in a box. Any other gives only its message.
+    pub fn source(&self) -> Option<&(dyn StdError + 'static)>
+    where
+        E: StdError + 'static,
+    {
+        self.last_error().map(|error| error as _)
     }
 }
 
@@ -91,4 +116,10 @@ impl<E: fmt::Display, V> fmt::Display for Error<E, V> {
     }
 }
 
-impl<E: fmt::Debug + fmt::Display, V> std::error::Error for Error<E, V> {}
+impl<E: fmt::Debug + fmt::Display + 'static, V> StdError for Error<E, V> {
+    fn source(&self) -> Option<&(dyn StdError + 'static)> {
+        let opaque = self.inner.0.as_ref()?.as_ref().err()?;
+        let error: &dyn Any = &opaque.0;
+        Some(crate::judge::known::as_std_error(error).unwrap_or(opaque))
+    }
+}

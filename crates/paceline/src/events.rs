@@ -4,7 +4,7 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
-use paceline_core::{Class, GaveUp};
+use paceline_core::{Class, GaveUp, Reason};
 
 /// A retry that is about to wait.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -47,7 +47,12 @@ impl Hooks {
 
     pub fn giving_up(&self, name: &'static str, gave_up: &GaveUp) {
         let &GaveUp { attempts, waited, reason, .. } = gave_up;
-        tracing::error!(target: "paceline", operation = name, attempt = attempts, ?waited, reason = reason.as_str(), "giving up");
+        if reason == Reason::Permanent {
+            // Such as a 404, which is an answer that the caller may well expect.
+            tracing::debug!(target: "paceline", operation = name, attempt = attempts, ?waited, reason = reason.as_str(), "giving up");
+        } else {
+            tracing::error!(target: "paceline", operation = name, attempt = attempts, ?waited, reason = reason.as_str(), "giving up");
+        }
         #[cfg(feature = "metrics")]
         if let Some(group) = &self.metrics {
             group.count_give_up(reason);

@@ -1,16 +1,14 @@
 //! What the output of `#[retry]` calls. None of it is public API.
 
-mod own_line;
-mod refusable;
-mod shared_line;
+mod retried;
 
 use std::marker::PhantomData;
 
-use paceline_core::{Class, GaveUp};
+use paceline_core::{GaveUp, Verdict};
 
-pub use self::own_line::{Alone, Timed, timed};
-pub use self::shared_line::{OnLine, on_line};
-use crate::Attempt;
+pub use self::retried::Retried;
+use crate::judge::{ByVerdict, Notify, When};
+use crate::{Attempt, Retry};
 
 /// Stands for the function's return type, which may hold an `impl Trait` and so cannot be named.
 pub struct Returns<R>(PhantomData<fn() -> R>);
@@ -50,7 +48,7 @@ pub fn run<R>(attempt: Attempt, body: impl Future<Output = R>) -> impl Future<Ou
 #[diagnostic::on_unimplemented(
     message = "`retry` needs a function that returns a `Result`, not `{Self}`",
     label = "return a `Result`, with `Err` to try again",
-    note = "in place of a boxed future, as from `async_trait`, put `retry` on an `async fn` and call that"
+    note = "in place of a boxed future, put `retry` on an `async fn` and call that"
 )]
 pub trait IsResult {
     type Same;
@@ -114,7 +112,20 @@ pub fn afresh<T: Afresh>(argument: &T) -> T {
     argument.afresh()
 }
 
-#[inline]
-fn class_of<E>(error: &E, when: impl FnOnce(&E) -> bool) -> Class {
-    if when(error) { Class::Transient } else { Class::Permanent }
+/// These give each of the attribute's closures its argument's type.
+impl<T, E> Returns<Result<T, E>> {
+    #[inline]
+    pub fn judge<V: Into<Verdict>, F: FnMut(&Result<T, E>) -> V>(self, judge: F) -> ByVerdict<F> {
+        ByVerdict(judge)
+    }
+
+    #[inline]
+    pub fn when<J, F: FnMut(&E) -> bool>(self, judge: J, predicate: F) -> When<J, F> {
+        When(judge, predicate)
+    }
+
+    #[inline]
+    pub fn on_retry<J, F: FnMut(Option<&E>, &Retry)>(self, judge: J, hook: F) -> Notify<J, F> {
+        Notify(judge, hook)
+    }
 }

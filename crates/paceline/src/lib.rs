@@ -18,8 +18,10 @@
 //!
 //! | Feature | Adds |
 //! |---|---|
-//! | `tower` | `http::PaceLayer`, for any tower HTTP client |
-//! | `reqwest` | `http::PaceMiddleware`, for reqwest; implies `tower` |
+//! | `http` | `judge::http`, for any client that returns an `http::Response` |
+//! | `tower` | `http::PaceLayer`, for any tower HTTP or gRPC client; implies `http` |
+//! | `reqwest` | `http::PaceMiddleware` and `judge::reqwest`, and `call` knows reqwest's errors; implies `tower` |
+//! | `tonic` | `judge::grpc`, and `call` knows gRPC statuses; implies `http` |
 //! | `server` | `server::QuotaLayer` and `server::OverloadLayer`; implies `tower` |
 //! | `sqlite` | `server::IdempotencyLayer`, with its keys in a file; implies `server` |
 //! | `redis` | `fleet`, to share quotas between processes; with `server`, idempotency keys in Redis |
@@ -32,8 +34,6 @@ mod builder;
 mod call;
 mod clock;
 mod control;
-#[cfg(feature = "tower")]
-mod driver;
 mod error;
 mod events;
 #[doc(hidden)]
@@ -43,7 +43,6 @@ pub mod fleet;
 #[cfg(feature = "tower")]
 pub mod http;
 pub mod judge;
-mod judged;
 mod key;
 mod line;
 mod lines;
@@ -53,8 +52,6 @@ pub mod metrics;
 mod redis;
 #[cfg(feature = "server")]
 pub mod server;
-#[cfg(feature = "tower")]
-mod throttle;
 
 pub use attempts::Attempt;
 pub use breaker::Breaker;
@@ -78,8 +75,9 @@ pub use paceline_core::{
 /// }
 /// ```
 ///
-/// It takes `when`, `name`, and either the settings of one call's retries, as text, or
-/// `line = ..` with `priority`, `cost`, `key`, `deadline`, `attempt_timeout` and `max_wait`.
+/// It takes `when`, `judge`, `on_retry`, `name`, and either the settings of one call's retries, as text, or
+/// `line = ..` with `priority`, `cost`, `key`, `max_attempts`, `deadline`, `attempt_timeout` and
+/// `max_wait`.
 /// Without a line it keeps no state between calls. With `line`, `deadline` or `attempt_timeout`,
 /// the error type must implement `From<`[`GaveUp`]`>`.
 pub use paceline_macros::retry;

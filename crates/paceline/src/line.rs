@@ -20,7 +20,7 @@ pub(crate) struct Shared {
     pub(crate) clock: LineClock,
     pub(crate) hooks: Hooks,
     #[cfg(feature = "tower")]
-    pub(crate) cache_misses: crate::http::meter::CacheMisses,
+    pub(crate) cache_misses: paceline_http::CacheMisses,
 }
 
 impl Clock for Shared {

@@ -1,28 +1,18 @@
 //! A bounded set of independent lines, one for each key.
 
 use std::borrow::Borrow;
-use std::collections::HashMap;
 use std::fmt;
 use std::hash::Hash;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
-use std::time::Duration;
 
-use paceline_core::{Reason, SettingError};
-use tokio::time::Instant;
+use paceline_core::{Reason, SettingError, Table};
 
 use crate::{Line, LineBuilder};
-
-/// A search forgets one line in this many, so that it costs little for each new key.
-const FORGET_ONE_IN: usize = 8;
-/// Each new key pays for a look at this many lines. That rations searches of a set that is all busy.
-const LOOKS_PER_KEY: usize = 64;
-/// After this long a search is due, paid for or not.
-const SEARCH_REST: Duration = Duration::from_millis(100);
 
 /// A line for each tenant or host, each with its own limits, pace, breaker and budget. Clones are
 /// cheap, and are the same set.
 ///
-/// It holds at most [`max_keys`](LineBuilder::max_keys) lines, and forgets the idlest to make
+/// It holds at most [`max_keys`](LineBuilder::max_keys) lines, and forgets an idle one to make
 /// room, along with any rate given by [`Line::set_rate`]. It keeps a line that is in use, paused,
 /// closed, or held back by a rate, a server's wait or an open breaker (until that breaker's probe
 /// has been due for an hour with no caller).
@@ -40,12 +30,10 @@ pub struct Lines<K> {
 
 struct Set<K> {
     builder: LineBuilder,
-    entries: HashMap<K, Entry>,
+    entries: Table<K, Entry>,
     /// Stands in for the keys that find no room.
     refusing: Line,
     gets: u64,
-    new_keys_since_search: usize,
-    searched_at: Instant,
 }
 
 struct Entry {
@@ -61,9 +49,7 @@ impl<K: Hash + Eq> Lines<K> {
     pub fn new(builder: LineBuilder) -> Result<Self, SettingError> {
         let refusing = builder.clone().build()?;
         refusing.shared.core.close_for(Reason::TooManyKeys, &*refusing.shared);
-        let (entries, searched_at) = (HashMap::new(), Instant::now());
-        let set =
-            Set { builder, entries, refusing, gets: 0, new_keys_since_search: 0, searched_at };
+        let set = Set { builder, entries: Table::default(), refusing, gets: 0 };
         Ok(Self { set: Arc::new(Mutex::new(set)) })
     }
 
@@ -80,12 +66,13 @@ impl<K: Hash + Eq> Lines<K> {
             entry.last_get = set.gets;
             return entry.line.clone();
         }
-        if !set.make_room() {
+        let most = set.refusing.settings().max_keys as usize;
+        if !set.entries.make_room(most, |_, entry| entry.is_idle().then_some(entry.last_get)) {
             return set.refusing.clone();
         }
         let line = set.builder.sibling(set.gets).build().expect("`new` checked the settings");
-        set.entries.insert(key.to_owned(), Entry { line: line.clone(), last_get: set.gets });
-        line
+        let entry = Entry { line, last_get: set.gets };
+        set.entries.get_or_insert_with(key.to_owned(), || entry).line.clone()
     }
 }
 
@@ -102,29 +89,6 @@ impl<K> Lines<K> {
 
     fn lock(&self) -> MutexGuard<'_, Set<K>> {
         self.set.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-}
-
-impl<K> Set<K> {
-    fn make_room(&mut self) -> bool {
-        let most = self.refusing.settings().max_keys as usize;
-        self.new_keys_since_search += 1;
-        if self.entries.len() >= most
-            && (self.new_keys_since_search >= most / LOOKS_PER_KEY
-                || self.searched_at.elapsed() >= SEARCH_REST)
-        {
-            self.forget_idlest(most.div_ceil(FORGET_ONE_IN));
-            (self.new_keys_since_search, self.searched_at) = (0, Instant::now());
-        }
-        self.entries.len() < most
-    }
-
-    fn forget_idlest(&mut self, count: usize) {
-        let idle = self.entries.values().filter(|entry| entry.is_idle());
-        let mut last_gets: Vec<u64> = idle.map(|entry| entry.last_get).collect();
-        let Some(last) = last_gets.len().min(count).checked_sub(1) else { return };
-        let newest = *last_gets.select_nth_unstable(last).1;
-        self.entries.retain(|_, entry| entry.last_get > newest || !entry.is_idle());
     }
 }
 

@@ -4,7 +4,7 @@ use std::sync::{Arc, Once};
 
 use anyhow::Result;
 use http::StatusCode;
-use paceline::fleet::{Fleet, MemberReport};
+use paceline::fleet::Fleet;
 use paceline::http::{Provider, Throttle};
 use paceline::{Line, Settings};
 
@@ -56,7 +56,7 @@ impl Route {
         settings.validate()?;
         let mut throttles = Vec::new();
         let rule = |RuleEntry { name, selector, options, mut ceilings }| {
-            (ceilings.profile, ceilings.max_queue) = (settings.profile, settings.max_queue);
+            ceilings.max_queue = settings.max_queue;
             let mut throttle = None;
             if ceilings.rate.is_some() || ceilings.max_concurrency.is_some() {
                 let old = before.into_iter().flat_map(|it| &it.throttles).map(|(_, kept)| kept);
@@ -128,16 +128,7 @@ impl Served for Route {
         }
     }
 
-    fn amend(&self, report: &mut MemberReport) {
-        let origin = self.to.upstream.to_string();
-        if let Some(line) = report.lines.iter_mut().find(|line| line.name == origin) {
-            line.queued +=
-                self.throttles.iter().map(|(_, it)| it.value.queued() as u64).sum::<u64>();
-        }
-    }
-
     fn close(&self) {
         self.line.close();
-        self.rules.iter().filter_map(|rule| rule.throttle.as_ref()).for_each(|gate| gate.close());
     }
 }

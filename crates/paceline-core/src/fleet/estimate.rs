@@ -4,7 +4,7 @@
 //! two refusals is its rate. Whichever member finds the note due advances it.
 
 use super::protocol::{Counters, Grant, SYNC_EVERY};
-use crate::pacing::{Climb, Tally};
+use crate::limit::pacing::{Climb, SendCounts};
 
 /// Counters are whole numbers, so they count thousandths of a call.
 const PARTS: f64 = 1e3;
@@ -60,12 +60,12 @@ const LEAST_RATE: f64 = 0.05;
 /// Beyond any quota. It keeps a rate measured from junk within what a note can hold.
 const MOST_RATE: f64 = 1e9;
 
-pub(super) fn counters(tally: Tally) -> Counters {
-    [(tally.sent * PARTS) as u64, (tally.refused * PARTS) as u64, 0]
+pub(crate) fn counters(counts: SendCounts) -> Counters {
+    [(counts.sent * PARTS) as u64, (counts.refused * PARTS) as u64, 0]
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub(super) struct Estimate {
+pub(crate) struct Estimate {
     /// The ledger's time in seconds, and its totals, at the latest step.
     at: f64,
     sent: f64,

@@ -1,7 +1,7 @@
 //! One member's leased share of a pool, and the demand that it asks by.
 
 use super::protocol::{Claim, Grant, WHOLE};
-use crate::Moment;
+use crate::types::Moment;
 
 /// Use is averaged over about this long: a few syncs.
 const USE_OVER_SECS: f64 = 1.0;
@@ -59,6 +59,10 @@ impl Share {
         self.held = grant.share.min(WHOLE);
         self.members = grant.notice.members.max(1);
         self.is_alone = false;
+    }
+
+    pub fn was_granted(&self) -> bool {
+        self.members > 0
     }
 
     /// The ledger cannot be reached, so the last share stands.

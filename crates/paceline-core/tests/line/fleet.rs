@@ -6,9 +6,7 @@ use std::cell::Cell;
 use std::rc::Rc;
 use std::task::Waker;
 
-use paceline_core::fleet::{
-    Claim, Ledger, MOST_CLAIMS, Member, Note, Request, SYNC_EVERY, pool_id,
-};
+use paceline_core::fleet::{Claim, Ledger, MOST_CLAIMS, Note, Request, SYNC_EVERY, pool_id};
 
 use crate::harness::*;
 

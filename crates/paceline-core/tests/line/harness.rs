@@ -276,7 +276,9 @@ impl Sim {
             return;
         };
         match call.poll(waker) {
-            Step::Wait { resume_at, give_up_at } => self.set_timer(id, resume_at.min(give_up_at)),
+            Step::Wait { resume_at, give_up_at, .. } => {
+                self.set_timer(id, resume_at.min(give_up_at))
+            }
             Step::Stop(gave_up) => self.end(id, Some(gave_up)),
             Step::Send { timeout } => {
                 self.in_flight += 1;

@@ -110,6 +110,7 @@ fn actions(limits: impl Strategy<Value = Duration> + Clone) -> impl Strategy<Val
         |(key, priority, cost, cost_is_declared, limits, count)| {
             let [max_wait, max_elapsed, deadline, attempt_timeout] = limits;
             let options = CallOptions {
+                max_attempts: None,
                 key,
                 priority,
                 cost,

@@ -2,7 +2,7 @@
 
 use std::task::Waker;
 
-use paceline_core::turns::{Arrival, Attempt, Decision, Held, Turns};
+use paceline_core::quota::{Arrival, Attempt, Decision, Held, Quotas};
 use proptest::collection::vec;
 use proptest::prelude::*;
 use proptest::sample::{Index, select};
@@ -86,7 +86,7 @@ proptest! {
         events in events(),
     ) {
         let quota = |rate: u32, burst| Some((Rate::per_second(rate), burst));
-        let fresh = || Turns::new(quota(5, bursts.0), quota(12, bursts.1), 1).unwrap();
+        let fresh = || Quotas::new(quota(5, bursts.0), quota(12, bursts.1), 1).unwrap();
         let (mut turns, mut now) = (fresh(), Moment::ZERO);
         let (mut holding, mut refused) = (Vec::<(Arrival, Held)>::new(), Vec::new());
         for (number, (gap, event)) in events.into_iter().enumerate() {

@@ -1,6 +1,6 @@
 //! A request's way to the gateway and the server, and back.
 
-use paceline_core::turns::Decision;
+use paceline_core::quota::Decision;
 use paceline_core::{Class, Moment, Verdict};
 
 use super::{Caller, Engine, TICKS_PER_SECOND};

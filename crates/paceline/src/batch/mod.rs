@@ -30,7 +30,7 @@
 //! unless the batch is [`repeatable`](Batch::repeatable). A reply with too few or too many results
 //! fails every item of its request.
 //!
-//! Requests go one at a time, each in its turn on the line. Throttled items slow the line, and their
+//! Requests go one at a time, each when the line allows. Throttled items slow the line, and their
 //! waits hold it. Any other item's wait delays only the batch.
 //!
 //! A request in which any item succeeds is no failure
@@ -140,7 +140,7 @@ impl<I: Clone> Batch<'_, I> {
     {
         let mut run = Run::new(self);
         while let Some(attempts) = run.next_request() {
-            match attempts.turn().await {
+            match attempts.acquire().await {
                 Ok(attempt) => {
                     let sending = send(run.items());
                     let reply = attempt.run(sending).await;
@@ -172,7 +172,7 @@ impl<I: Clone> Batch<'_, I> {
     {
         let mut run = Run::new(self);
         while let Some(attempts) = run.next_request() {
-            match attempts.turn_blocking() {
+            match attempts.acquire_blocking() {
                 Ok(_) => run.settle(Some(send(run.items()))),
                 Err(gave_up) => run.give_up(&gave_up),
             }

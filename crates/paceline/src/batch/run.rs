@@ -10,8 +10,7 @@ use paceline_core::{Class, Clock, GaveUp, Moment, Reason, Verdict};
 use super::ledger::Ledger;
 use super::{Batch, Cause, Failure, ItemError, OnFailure};
 use crate::CallBuilder;
-use crate::attempts::{Attempts, Settled};
-use crate::line::Shared;
+use crate::attempts::{Attempts, Reported};
 
 /// A request that waited this long, and partly succeeded, slows the line no further: it is far
 /// from a hot loop, and well within any usual `max_wait`.
@@ -22,9 +21,9 @@ pub(super) struct Run<'a, I, T, E> {
     items: Vec<I>,
     ledger: Ledger<T, E>,
     /// The call that carries the present chunk. It lasts until some item succeeds.
-    attempts: Option<Attempts<&'a Shared>>,
+    attempts: Option<Attempts<'a>>,
     deadline: Option<Moment>,
-    /// When the items of the present chunk first asked for a turn.
+    /// When the items of the present chunk first asked to be sent.
     chunk_began: Moment,
     /// Whether the line has heard of throttling in the present chunk.
     has_slowed_line: bool,
@@ -37,7 +36,11 @@ impl<'a, I: Clone, T, E> Run<'a, I, T, E> {
         let Batch { call, items, plan } = batch;
         let deadline = call.options.deadline.or(call.line.settings().deadline);
         let deadline = deadline.map(|deadline| call.line.shared.now() + deadline);
-        let ledger = Ledger::new(items.len(), plan, call.line.settings().max_attempts);
+        let ledger = Ledger::new(
+            items.len(),
+            plan,
+            call.options.max_attempts.or(call.line.settings().max_attempts),
+        );
         Self {
             call,
             items,
@@ -50,8 +53,8 @@ impl<'a, I: Clone, T, E> Run<'a, I, T, E> {
         }
     }
 
-    /// The call whose turn the next request must wait for, unless the batch is over.
-    pub fn next_request(&mut self) -> Option<&mut Attempts<&'a Shared>> {
+    /// The call that the next request is an attempt of, unless the batch is over.
+    pub fn next_request(&mut self) -> Option<&mut Attempts<'a>> {
         loop {
             if self.ledger.chunk.is_empty() {
                 (self.attempts, self.has_slowed_line) = (None, false);
@@ -74,7 +77,7 @@ impl<'a, I: Clone, T, E> Run<'a, I, T, E> {
     }
 
     /// A call with what is left of the chunk's limits, unless `max_elapsed` has passed.
-    fn begin_call(&mut self) -> Option<Attempts<&'a Shared>> {
+    fn begin_call(&mut self) -> Option<Attempts<'a>> {
         let (line, mut options) = (self.call.line, self.call.options);
         let sends = self.ledger.sends();
         if sends == 0 {
@@ -88,8 +91,8 @@ impl<'a, I: Clone, T, E> Run<'a, I, T, E> {
             }
             options.max_elapsed = Some(within.checked_sub(now - self.chunk_began)?);
         }
-        let mut attempts = line.attempts(self.call.name, options);
-        attempts.count_earlier_sends(sends);
+        let mut attempts = self.call.attempts(options);
+        attempts.call.count_earlier_sends(sends);
         Some(attempts)
     }
 
@@ -201,7 +204,7 @@ impl<'a, I: Clone, T, E> Run<'a, I, T, E> {
         // The line counts the sends too, and must be left to give that reason to the hooks.
         let is_spent = sent.iter().any(|&item| self.ledger.is_spent(item));
         verdict.is_final = self.ledger.chunk.is_empty() && !is_spent;
-        if let Some(Settled::GaveUp(gave_up)) = self.report(&verdict) {
+        if let Some(Reported::GaveUp(gave_up)) = self.report(&verdict) {
             self.give_up(&gave_up);
         }
     }
@@ -211,7 +214,7 @@ impl<'a, I: Clone, T, E> Run<'a, I, T, E> {
         let mut verdict = setback.unwrap_or(Class::Success.into());
         verdict.is_final = false;
         // Told of every partial refusal, the line would slow to a halt while work is getting done.
-        let is_slow = self.attempts.as_ref().is_some_and(|call| call.waited() >= SLOW_ENOUGH);
+        let is_slow = self.attempts.as_ref().is_some_and(|it| it.call.waited() >= SLOW_ENOUGH);
         let should_slow = verdict.class == Class::RateLimited && !is_slow && !self.has_slowed_line;
         self.has_slowed_line |= should_slow;
         if !should_slow {
@@ -221,8 +224,8 @@ impl<'a, I: Clone, T, E> Run<'a, I, T, E> {
         self.attempts = None;
     }
 
-    fn report(&mut self, verdict: &Verdict) -> Option<Settled> {
-        self.attempts.as_mut().map(|attempts| attempts.settle(verdict))
+    fn report(&mut self, verdict: &Verdict) -> Option<Reported> {
+        self.attempts.as_mut().map(|attempts| attempts.report(verdict))
     }
 }
 

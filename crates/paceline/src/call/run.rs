@@ -1,13 +1,11 @@
-//! Makes a call: its first attempt on the healthy path, and the rest in their turns.
+//! The loops of `call` and its variants.
 
 use std::ops::ControlFlow;
 
 use super::CallBuilder;
+use super::judged::{CallResult, Judged};
 use crate::Attempt;
-use crate::attempts::{Attempts, Pass};
 use crate::judge::Judge;
-use crate::judged::{CallResult, Judged, verdict_on};
-use crate::line::Shared;
 
 impl<'a, J> CallBuilder<'a, J> {
     /// Makes the call, as [`Line::call`](crate::Line::call) does.
@@ -39,33 +37,14 @@ impl<'a, J> CallBuilder<'a, J> {
         F: Future<Output = Result<T, E>>,
         J: Judge<T, E>,
     {
-        let mut stage = Stage::Unsent(self);
+        // Made outside the future, which would otherwise hold the builder as well.
+        let mut call = self.begin();
         async move {
-            let Stage::Unsent(unsent) = &mut stage else { unreachable!("it has just begun") };
-            let call = match unsent.line.pass(&unsent.options) {
-                None => stage.record(None),
-                Some(pass) => {
-                    let attempt = Attempt::first(&pass, &unsent.options);
-                    let result = attempt.run(operation(attempt)).await;
-                    let verdict = verdict_on(&mut unsent.judge, &result);
-                    let Err(pass) = pass.succeed(&verdict, &unsent.options) else {
-                        let Some(Ok(value)) = result else {
-                            unreachable!("only a value is a success")
-                        };
-                        return Ok(value);
-                    };
-                    let call = stage.record(Some(pass));
-                    if let ControlFlow::Break(result) = call.settle_as(verdict, result) {
-                        return result;
-                    }
-                    call
-                }
-            };
             loop {
                 let attempt =
-                    call.attempts.turn().await.map_err(|gave_up| call.refused(gave_up))?;
+                    call.attempts.acquire().await.map_err(|gave_up| call.error(gave_up))?;
                 let result = attempt.run(operation(attempt)).await;
-                if let ControlFlow::Break(result) = call.settle(result) {
+                if let ControlFlow::Break(result) = call.report(result) {
                     return result;
                 }
             }
@@ -97,9 +76,9 @@ impl<'a, J> CallBuilder<'a, J> {
     {
         let (mut call, mut state) = (self.begin(), state);
         loop {
-            let attempt = call.attempts.turn().await.map_err(|gave_up| call.refused(gave_up))?;
+            let attempt = call.attempts.acquire().await.map_err(|gave_up| call.error(gave_up))?;
             let result = attempt.run(operation(&mut state)).await;
-            if let ControlFlow::Break(result) = call.settle(result) {
+            if let ControlFlow::Break(result) = call.report(result) {
                 return result;
             }
         }
@@ -127,72 +106,28 @@ impl<'a, J> CallBuilder<'a, J> {
     /// The last attempt's result, with the reason for giving up.
     #[inline]
     pub fn call_blocking_with<T, E>(
-        mut self,
+        self,
         mut operation: impl FnMut(Attempt) -> Result<T, E>,
     ) -> CallResult<T, E, J>
     where
         J: Judge<T, E>,
     {
-        let mut call = match self.line.pass(&self.options) {
-            None => self.begin(),
-            Some(pass) => {
-                let attempt = Attempt::first(&pass, &self.options);
-                let result = Some(operation(attempt));
-                let verdict = verdict_on(&mut self.judge, &result);
-                let Err(pass) = pass.succeed(&verdict, &self.options) else {
-                    let Some(Ok(value)) = result else { unreachable!("only a value is a success") };
-                    return Ok(value);
-                };
-                let mut call = self.resume(pass);
-                if let ControlFlow::Break(result) = call.settle_as(verdict, result) {
-                    return result;
-                }
-                call
-            }
-        };
+        let mut call = self.begin();
         loop {
-            let attempt = call.attempts.turn_blocking().map_err(|gave_up| call.refused(gave_up))?;
-            if let ControlFlow::Break(result) = call.settle(Some(operation(attempt))) {
+            let attempt =
+                call.attempts.acquire_blocking().map_err(|gave_up| call.error(gave_up))?;
+            if let ControlFlow::Break(result) = call.report(Some(operation(attempt))) {
                 return result;
             }
         }
     }
 
     #[inline(always)]
-    fn begin<T, E>(self) -> Judged<&'a Shared, T, E, J>
+    fn begin<T, E>(self) -> Judged<'a, T, E, J>
     where
         J: Judge<T, E>,
     {
-        Judged::new(self.line.attempts(self.name, self.options), self.judge)
-    }
-
-    #[inline(always)]
-    fn resume<T, E>(self, pass: Pass<'a>) -> Judged<&'a Shared, T, E, J>
-    where
-        J: Judge<T, E>,
-    {
-        Judged::new(Attempts::after(pass, self.name, self.options), self.judge)
-    }
-}
-
-/// An async call's options and then its record, in one place. Apart, its future would hold both.
-enum Stage<'a, T, E, J: Judge<T, E>> {
-    Unsent(CallBuilder<'a, J>),
-    Recorded(Judged<&'a Shared, T, E, J>),
-    Changing,
-}
-
-impl<'a, T, E, J: Judge<T, E>> Stage<'a, T, E, J> {
-    #[inline(always)]
-    fn record(&mut self, pass: Option<Pass<'a>>) -> &mut Judged<&'a Shared, T, E, J> {
-        if let Self::Unsent(unsent) = std::mem::replace(self, Self::Changing) {
-            *self = Self::Recorded(match pass {
-                Some(pass) => unsent.resume(pass),
-                None => unsent.begin(),
-            });
-        }
-        let Self::Recorded(call) = self else { unreachable!("a call is recorded once") };
-        call
+        Judged::new(self.attempts(self.options), self.judge)
     }
 }
 

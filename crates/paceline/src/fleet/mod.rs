@@ -119,18 +119,14 @@ impl Fleet {
     /// Shares `line` with all lines that joined under this name, until its last clone drops.
     /// Join a line once, before its first call. Whoever can read the Redis can read the name.
     pub fn join(&self, upstream_name: &str, line: &Line) {
-        self.hub().seat(self.seat_for(upstream_name, line));
+        self.hub().seat(LineSeat::new(upstream_name, line, Arc::clone(&self.hub().news).into()));
     }
 
     /// Makes the rate of `throttle` hold across all throttles that joined under this name. Its
     /// concurrency stays local.
     #[cfg(feature = "tower")]
     pub fn join_throttle(&self, name: &str, throttle: &crate::http::Throttle) {
-        if let Some(line) = throttle.rate_gate() {
-            let mut seat = self.seat_for(name, line);
-            seat.shown_as = None;
-            self.hub().seat(seat);
-        }
+        self.hub().seat(seat::ThrottleSeat::new(name, throttle));
     }
 
     /// Makes the quotas of `layer` hold across all layers that joined under this name, until its
@@ -174,10 +170,6 @@ impl Fleet {
     pub fn leave(&self) {
         self.hub().start_leaving();
         self.hub().wait_until_left(LEAVE_PATIENCE);
-    }
-
-    fn seat_for(&self, name: &str, line: &Line) -> LineSeat {
-        LineSeat::new(name, line, Arc::clone(&self.hub().news).into())
     }
 
     fn hub(&self) -> &Hub {

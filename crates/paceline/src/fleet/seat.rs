@@ -4,7 +4,8 @@ use std::fmt::{self, Debug};
 use std::sync::{Arc, Weak};
 use std::task::Waker;
 
-use paceline_core::fleet::{Member, Reply, Request};
+use paceline_core::Member;
+use paceline_core::fleet::{Reply, Request};
 
 use super::MemberReport;
 use crate::Line;
@@ -26,8 +27,7 @@ pub(crate) trait Seat: Debug + Send {
 
 #[derive(Debug)]
 pub(super) struct LineSeat {
-    /// A line without one is a part of something else, and is not reported.
-    pub shown_as: Option<String>,
+    name: String,
     line: Weak<Shared>,
     member: Member,
 }
@@ -35,7 +35,7 @@ pub(super) struct LineSeat {
 impl LineSeat {
     pub fn new(name: &str, Line { shared }: &Line, news: Waker) -> Self {
         let member = Member::join(&shared.core, name, super::random_id(), news, &**shared);
-        Self { shown_as: Some(name.to_owned()), line: Arc::downgrade(shared), member }
+        Self { name: name.to_owned(), line: Arc::downgrade(shared), member }
     }
 }
 
@@ -58,10 +58,41 @@ impl Seat for LineSeat {
     }
 
     fn describe(&self, report: &mut MemberReport) {
-        if let Some((name, shared)) = self.shown_as.as_ref().zip(self.line.upgrade()) {
-            report.lines.push(super::LineReport::of(name, &Line { shared }));
+        if let Some(shared) = self.line.upgrade() {
+            report.lines.push(super::LineReport::of(&self.name, &Line { shared }));
         }
     }
+}
+
+#[cfg(feature = "tower")]
+#[derive(Debug)]
+pub(super) struct ThrottleSeat {
+    id: u64,
+    throttle: Weak<paceline_core::Throttle>,
+    clock: Arc<crate::clock::LineClock>,
+}
+
+#[cfg(feature = "tower")]
+impl ThrottleSeat {
+    pub fn new(name: &str, crate::http::Throttle { core, clock }: &crate::http::Throttle) -> Self {
+        core.join(name, clock.now());
+        Self { id: super::random_id(), throttle: Arc::downgrade(core), clock: Arc::clone(clock) }
+    }
+}
+
+#[cfg(feature = "tower")]
+impl Seat for ThrottleSeat {
+    fn request(&mut self, is_leaving: bool) -> Option<Request> {
+        Some(self.throttle.upgrade()?.request(self.id, is_leaving, self.clock.now()))
+    }
+
+    fn settle(&mut self, reply: Option<&Reply>) {
+        if let Some(throttle) = self.throttle.upgrade() {
+            throttle.settle(reply, self.clock.now());
+        }
+    }
+
+    fn describe(&self, _: &mut MemberReport) {}
 }
 
 /// Shares nothing, and only changes the report.

@@ -41,14 +41,11 @@
 //! status, with an [`Outcome`] in its extensions unless the call simply went through. Otherwise
 //! the call ends with an [`Error`].
 
-mod client;
 mod error;
 mod exchange;
-mod headers;
 mod layer;
 mod memory;
-pub(crate) mod meter;
-pub(crate) mod options;
+mod meter;
 mod recording;
 #[cfg(feature = "reqwest")]
 mod redirect;
@@ -56,18 +53,21 @@ mod replay;
 #[cfg(feature = "reqwest")]
 mod reqwest;
 mod response;
-mod spare;
+mod sender;
+mod throttle;
 mod transport;
 
-pub use crate::throttle::Throttle;
-pub use error::{Error, ErrorKind, Outcome};
+pub use error::{Error, ErrorKind};
+pub use exchange::Blackouts;
 pub use layer::{PaceLayer, PaceService};
 pub use memory::{BodyMemory, HeldMemory};
-pub use options::{Blackouts, RequestOptions};
-pub use paceline_http::{Provider, Reading, Reply, UnknownProvider};
+pub use paceline_http::{Outcome, Provider, Reading, Reply, RequestOptions, UnknownProvider};
 pub use replay::RequestBody;
 #[cfg(feature = "reqwest")]
 pub use reqwest::PaceMiddleware;
+#[cfg(feature = "reqwest")]
+pub(crate) use reqwest::sort_reqwest_error;
 pub use response::ResponseBody;
+pub use throttle::Throttle;
 
 type BoxError = Box<dyn std::error::Error + Send + Sync>;

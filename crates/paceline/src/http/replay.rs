@@ -1,7 +1,7 @@
 //! A request body that streams through and can be sent again.
 //!
 //! A transport may keep an attempt's body, and go on reading it from another task, after that
-//! attempt was answered. So attempts take turns, and only the newest may read.
+//! attempt was answered. So only the newest attempt may read.
 
 mod body;
 
@@ -18,14 +18,11 @@ use http_body::{Body, Frame, SizeHint};
 pub use self::body::RequestBody;
 use self::body::{Cut, Left};
 use super::recording::Recording;
-use super::spare::{self, Spares};
 use super::{BodyMemory, BoxError};
 
 /// A body up to this size that comes in one piece is kept as it is, outside the process's
 /// allowance: it is no more than the buffers of the connection that sends it.
 const WHOLE_LIMIT: u64 = 16 << 10;
-
-thread_local!(static FLAGS: Spares<Arc<AtomicBool>> = const { Spares::new(Vec::new()) });
 
 pub(super) struct Shared<B> {
     source: B,
@@ -37,7 +34,7 @@ pub(super) struct Shared<B> {
     size: SizeHint,
     recording: Recording,
     /// The attempt that may read.
-    turn: u32,
+    attempt: u32,
     /// Whether that attempt has asked for a frame.
     was_polled: bool,
     /// Stops that attempt from reading the source, which could overflow the recording after
@@ -45,7 +42,7 @@ pub(super) struct Shared<B> {
     is_held: bool,
     /// Lets that attempt outlive the call.
     is_detached: bool,
-    /// Wakes that attempt when its hold or its turn ends.
+    /// Wakes that attempt when its hold ends or it is cut off.
     reader: Option<Waker>,
 }
 
@@ -68,8 +65,8 @@ impl<B> Shared<B> {
         }
     }
 
-    fn end_turn(&mut self) {
-        self.turn = self.turn.wrapping_add(1);
+    fn cut_off(&mut self) {
+        self.attempt = self.attempt.wrapping_add(1);
         self.was_polled = false;
         self.release();
     }
@@ -153,7 +150,7 @@ impl<B: Body<Data = Bytes, Error: Into<BoxError>> + Unpin> Replay<B> {
             poll_source: Shared::poll_source,
             state: Source::Open,
             recording: Recording::new(BodyMemory::process()),
-            turn: 0,
+            attempt: 0,
             was_polled: false,
             is_held: false,
             is_detached: false,
@@ -177,23 +174,23 @@ impl<B: Body<Data = Bytes, Error: Into<BoxError>> + Unpin> Replay<B> {
         RequestBody(match self {
             Self::Empty | Self::Unsent(_) => Left::Nothing,
             Self::Whole(data, was_read) => {
-                Left::Whole(data.clone(), was_read.insert(spare::take(&FLAGS)).clone())
+                Left::Whole(data.clone(), was_read.insert(Arc::default()).clone())
             }
-            Self::Streamed(stream) => Self::next_turn(stream),
+            Self::Streamed(stream) => Self::next_reader(stream),
         })
     }
 
-    fn next_turn(stream: &Arc<Mutex<Shared<B>>>) -> Left<B> {
+    fn next_reader(stream: &Arc<Mutex<Shared<B>>>) -> Left<B> {
         let mut shared = lock(stream);
-        shared.end_turn();
-        let turn = shared.turn;
+        shared.cut_off();
+        let attempt = shared.attempt;
         if shared.recording.is_whole() {
             shared.recording.rewind();
-        } else if turn > 1 {
+        } else if attempt > 1 {
             // The start is gone, so this body must fail rather than send the rest.
-            shared.end_turn();
+            shared.cut_off();
         }
-        Left::Stream { shared: stream.clone(), turn, size: shared.size }
+        Left::Stream { shared: stream.clone(), attempt, size: shared.size }
     }
 
     /// Whether the whole body can be sent again. If so, that stays true until the next attempt.
@@ -306,17 +303,9 @@ impl<B> Replay<B> {
 impl<B> Drop for Replay<B> {
     #[inline]
     fn drop(&mut self) {
-        if let Self::Whole(_, was_read) = self {
-            // An attempt that still holds the flag could raise it for another call.
-            if let Some(mut flag) = was_read.take()
-                && let Some(was_read) = Arc::get_mut(&mut flag)
-            {
-                *was_read.get_mut() = false;
-                spare::leave(&FLAGS, flag);
-            }
-        } else if let Some(mut shared) = self.lock().filter(|shared| !shared.is_detached) {
+        if let Some(mut shared) = self.lock().filter(|shared| !shared.is_detached) {
             shared.recording.discard();
-            shared.end_turn();
+            shared.cut_off();
         }
     }
 }

@@ -3,7 +3,6 @@
 mod answer;
 mod failure;
 
-use std::borrow::Cow;
 use std::future::poll_fn;
 use std::pin::Pin;
 use std::task::{Context, Poll};
@@ -11,19 +10,18 @@ use std::task::{Context, Poll};
 use http::{Extensions, HeaderMap};
 use http_body::Body as _;
 use paceline_core::{Class, Verdict};
+use paceline_http::Head;
 use reqwest::{Body, Request, Response, Url};
 use reqwest_middleware::{Error as ChainError, Middleware, Next};
 
 use self::failure::Failure;
-use super::client::{Client, Target};
-use super::exchange::Exchange;
-use super::headers::KeptHeaders;
+use super::exchange::{self, Asked};
 use super::memory::REQUEST_LIMIT;
 use super::redirect::PayloadWatch;
 use super::replay::Replay;
-use super::{BoxError, Error, ErrorKind, Provider, RequestOptions, transport};
+use super::sender::Sender;
+use super::{BoxError, Error, ErrorKind, Provider, transport};
 use crate::Line;
-use crate::driver::drive;
 
 /// Sends a reqwest client's requests through a [`Line`], by the rules of [this module](super).
 ///
@@ -117,36 +115,27 @@ impl Middleware for PaceMiddleware {
         }
         // A body in memory stays, since reqwest follows a 307 only with one of those.
         let stream = request.body_mut().take_if(|body| body.as_bytes().is_none());
-        let mut exchange = Exchange::new(Chain {
+        let asked = Asked::copy(extensions);
+        let mut chain = Chain {
             template: request,
-            headers: KeptHeaders::default(),
             stream: stream.map_or(Replay::Empty, Replay::new),
             is_streamed: false,
             became_get: false,
             extensions,
             next,
             may_redirect: self.may_redirect,
-        });
+        };
         Box::pin(async move {
-            let mut options = {
-                let asked = exchange.client_mut().extensions.get::<RequestOptions>().copied();
-                exchange.plan(self.provider, &asked.unwrap_or_default())
-            };
-            if exchange.counts_tokens() {
-                let estimate = Box::pin(exchange.estimate(&self.line, &mut options));
-                estimate.await.map_err(ChainError::middleware)?;
-            }
-            let finished = drive(&self.line, &options, None, &mut exchange).await;
-            exchange.finish(&finished).map_err(ChainError::middleware)
+            let response = exchange::run(&self.line, self.provider, asked, &mut chain).await;
+            response.map_err(ChainError::middleware)
         })
     }
 }
 
 /// A request, and the later middleware and the client that it is for.
 struct Chain<'a> {
-    /// Without its body if that is a stream, and without its headers once it has been sent.
+    /// Without its body if that is a stream.
     template: Request,
-    headers: KeptHeaders,
     stream: Replay<Body>,
     is_streamed: bool,
     /// Whether the latest attempt followed a 301, 302 or 303.
@@ -156,31 +145,33 @@ struct Chain<'a> {
     may_redirect: bool,
 }
 
-impl Client for Chain<'_> {
-    type Body = Body;
-    type Response = Response;
-    type Received = Response;
-    type Error = ChainError;
-
+impl paceline_http::Request for Chain<'_> {
     #[inline]
-    fn target(&self) -> Target<'_> {
+    fn head(&self) -> Head<'_> {
         let url = self.template.url();
-        Target {
+        Head {
             method: self.template.method(),
             is_secure: url.scheme() == "https",
             authority: Some(url.authority()),
             path: url.path(),
             query: url.query(),
+            headers: self.template.headers(),
         }
     }
 
-    fn path(&self) -> &str {
-        self.template.url().path()
+    fn inspect_body<T>(&self, look: impl FnOnce(Option<&[u8]>) -> T) -> T {
+        match self.template.body() {
+            Some(body) => look(body.as_bytes().filter(|bytes| bytes.len() <= REQUEST_LIMIT)),
+            None => self.stream.inspect(look),
+        }
     }
+}
 
-    fn headers(&self) -> Cow<'_, HeaderMap> {
-        self.headers.view(self.template.headers())
-    }
+impl Sender for Chain<'_> {
+    type Body = Body;
+    type Response = Response;
+    type Received = Response;
+    type Error = ChainError;
 
     fn headers_mut(&mut self) -> &mut HeaderMap {
         self.template.headers_mut()
@@ -192,13 +183,6 @@ impl Client for Chain<'_> {
 
     fn replay_mut(&mut self) -> &mut Replay<Body> {
         &mut self.stream
-    }
-
-    fn inspect_body<T>(&self, look: impl FnOnce(Option<&[u8]>) -> T) -> T {
-        match self.template.body() {
-            Some(body) => look(body.as_bytes().filter(|bytes| bytes.len() <= REQUEST_LIMIT)),
-            None => self.stream.inspect(look),
-        }
     }
 
     fn inspect_start<T>(&self, look: impl FnOnce(&[u8], Option<u64>) -> T) -> T {
@@ -214,9 +198,7 @@ impl Client for Chain<'_> {
 
     #[inline]
     fn send(&mut self) -> impl Future<Output = Result<Response, ChainError>> {
-        let headers = self.headers.for_attempt(self.template.headers_mut());
         let mut request = self.template.try_clone().expect("the template holds no stream");
-        *request.headers_mut() = headers;
         let stream = self.stream.next_body();
         self.is_streamed = !stream.is_end_stream();
         if self.is_streamed {
@@ -265,17 +247,25 @@ impl Chain<'_> {
                 });
             }
         };
-        let (kind, mut verdict) = if error.is_builder() {
-            (ErrorKind::Connect, permanent.never_ran())
-        } else if error.is_redirect() {
-            (ErrorKind::Broken, permanent)
-        } else if error.is_timeout() && !error.is_connect() {
-            (ErrorKind::TimedOut, Verdict::new(Class::TimedOut))
-        } else {
-            transport::sort(error, true, upload_began)
-        };
+        let (kind, mut verdict) = sort_reqwest_error(error, upload_began);
         // Only a stream that was never read proves that no earlier hop took the request.
         verdict.may_have_run |= self.may_redirect && (upload_began || !self.is_streamed);
         (kind, verdict)
+    }
+}
+
+pub(crate) fn sort_reqwest_error(
+    error: &reqwest::Error,
+    upload_began: bool,
+) -> (ErrorKind, Verdict) {
+    let permanent = Verdict::new(Class::Permanent);
+    if error.is_builder() {
+        (ErrorKind::Connect, permanent.never_ran())
+    } else if error.is_redirect() {
+        (ErrorKind::Broken, permanent)
+    } else if error.is_timeout() && !error.is_connect() {
+        (ErrorKind::TimedOut, Verdict::new(Class::TimedOut))
+    } else {
+        transport::sort(error, true, upload_began)
     }
 }

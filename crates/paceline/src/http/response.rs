@@ -10,10 +10,11 @@ use std::time::Duration;
 use bytes::Bytes;
 use http::{Extensions, HeaderMap, Response, StatusCode};
 use http_body::{Body, Frame, SizeHint};
+use paceline_core::ThrottleSlot;
 use paceline_http::BODY_LIMIT;
 
-use super::client::{Answer, IsEnough, Peeked};
 use super::meter::Meter;
+use super::sender::{Answer, IsEnough, Peeked};
 use crate::line::Slot;
 
 type Frames<E> = VecDeque<Result<Frame<Bytes>, E>>;
@@ -28,10 +29,17 @@ pub struct ResponseBody<R: Body> {
     extras: Option<Box<Extras<R::Error>>>,
 }
 
+pub(super) enum Held {
+    Slot(Slot),
+    ThrottleSlot(ThrottleSlot),
+    /// It is shown the body as the caller reads it.
+    Meter(Box<Meter>),
+}
+
 struct Extras<E> {
     peeked: Frames<E>,
     slot: Option<Slot>,
-    throttle_slot: Option<Slot>,
+    throttle_slot: Option<ThrottleSlot>,
     meter: Option<Box<Meter>>,
 }
 
@@ -46,14 +54,9 @@ impl<R: Body<Data = Bytes> + Unpin> ResponseBody<R> {
         })
     }
 
-    /// Keeps the call's slot at its throttle until the body ends or is dropped.
-    pub(super) fn hold_throttle(&mut self, slot: Slot) {
-        self.extras().throttle_slot = Some(slot);
-    }
-
     /// Returns the start of the body: up to [`BODY_LIMIT`] bytes, or as many as are enough, or
     /// as many as came in time.
-    async fn peek(&mut self, patience: Duration, is_enough: impl Fn(&[u8]) -> bool) -> Bytes {
+    async fn peek(&mut self, longest: Duration, is_enough: impl Fn(&[u8]) -> bool) -> Bytes {
         let mut start = Vec::new();
         let read = async {
             while start.len() < BODY_LIMIT && self.last_peeked().is_none() && !is_enough(&start) {
@@ -73,7 +76,7 @@ impl<R: Body<Data = Bytes> + Unpin> ResponseBody<R> {
             }
         };
         // A body that stalls is judged on what has come.
-        let _ = tokio::time::timeout(patience, read).await;
+        let _ = tokio::time::timeout(longest, read).await;
 
         let start = Bytes::from(start);
         if !start.is_empty() {
@@ -129,20 +132,22 @@ impl<R: Body<Data = Bytes> + Unpin> Answer for Response<ResponseBody<R>> {
         self.body().has_arrived()
     }
 
-    async fn peek(self, patience: Duration, is_enough: IsEnough) -> (Self, Peeked) {
+    async fn peek(self, longest: Duration, is_enough: IsEnough) -> (Self, Peeked) {
         let (head, mut body) = self.into_parts();
-        let start = body.peek(patience, |start| is_enough(&head.headers, start)).await;
+        let start = body.peek(longest, |start| is_enough(&head.headers, start)).await;
         let peeked = Peeked { start, is_broken: body.is_broken(), has_arrived: body.has_arrived() };
         (Self::from_parts(head, body), peeked)
     }
 
-    fn hold(mut self, slot: Slot) -> Self {
-        self.body_mut().extras().slot = Some(slot);
-        self
-    }
-
-    fn meter(mut self, meter: Box<Meter>) -> Self {
-        self.body_mut().extras().meter = Some(meter);
+    fn hold(mut self, held: Held) -> Self {
+        let has_arrived = self.has_arrived();
+        let extras = self.body_mut().extras();
+        match held {
+            Held::Meter(meter) => extras.meter = Some(meter),
+            _ if has_arrived => {}
+            Held::Slot(slot) => extras.slot = Some(slot),
+            Held::ThrottleSlot(slot) => extras.throttle_slot = Some(slot),
+        }
         self
     }
 }

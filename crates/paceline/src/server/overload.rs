@@ -15,7 +15,6 @@ use tower_service::Service;
 pub use self::body::OverloadBody;
 pub use self::future::OverloadFuture;
 use crate::clock::LineClock;
-use crate::http::options::{has_priority, urgency};
 
 /// Rides out a burst, and leaves half of a one-second timeout for the work itself.
 const DEFAULT_MAX_WAIT: Duration = Duration::from_millis(500);
@@ -27,7 +26,7 @@ pub struct Priority(pub u8);
 impl Priority {
     /// What the client claims in its `Priority` header, if that is valid.
     pub fn claimed(headers: &HeaderMap) -> Option<Self> {
-        has_priority(headers).then(|| urgency(headers))?.map(Self)
+        paceline_http::priority(headers).map(Self)
     }
 }
 

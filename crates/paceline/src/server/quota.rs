@@ -10,7 +10,7 @@ mod service;
 use std::hash::{BuildHasher, RandomState};
 use std::sync::{Arc, Mutex, PoisonError};
 
-use paceline_core::turns::Turns;
+use paceline_core::quota::Quotas;
 use paceline_core::{Moment, Rate, SettingError};
 use tokio::time::Instant;
 use tower_layer::Layer;
@@ -19,7 +19,7 @@ pub use self::body::QuotaBody;
 use self::fields::Fields;
 pub use self::service::{QuotaFuture, QuotaService};
 use super::ClientKey;
-pub use paceline_core::turns::QuotaSnapshot;
+pub use paceline_core::quota::QuotaSnapshot;
 
 /// Limits the rate of requests, for each client and overall. A refused request is told a time of
 /// its own to come back, and that turn is kept for it. Clones share their state.
@@ -53,7 +53,7 @@ pub struct QuotaBuilder {
 struct Shared {
     /// The lower of its rates.
     per_second: f64,
-    turns: Mutex<Turns>,
+    turns: Mutex<Quotas>,
     origin: Instant,
     key: ClientKey,
     /// Secret, so that nobody can choose a key that shares another's bucket.
@@ -63,7 +63,7 @@ struct Shared {
 
 impl Shared {
     /// The clock is read under the lock, so that time never goes backwards.
-    fn with_turns<T>(&self, decide: impl FnOnce(&mut Turns, Moment) -> T) -> T {
+    fn with_turns<T>(&self, decide: impl FnOnce(&mut Quotas, Moment) -> T) -> T {
         let mut turns = self.turns.lock().unwrap_or_else(PoisonError::into_inner);
         decide(&mut turns, Moment::ZERO + self.origin.elapsed())
     }
@@ -88,7 +88,7 @@ impl QuotaLayer {
 
     /// The counters so far, added up over its quotas.
     pub fn snapshot(&self) -> QuotaSnapshot {
-        let snapshots = self.quotas.iter().map(|quota| quota.with_turns(Turns::snapshot));
+        let snapshots = self.quotas.iter().map(|quota| quota.with_turns(Quotas::snapshot));
         snapshots.reduce(QuotaSnapshot::and).unwrap_or_default()
     }
 }
@@ -124,7 +124,7 @@ impl QuotaBuilder {
         let rates = self.per_client.iter().chain(&self.total).map(|(rate, _)| rate.as_per_second());
         let shared = Shared {
             per_second: rates.fold(f64::INFINITY, f64::min),
-            turns: Mutex::new(Turns::new(self.per_client, self.total, random())?),
+            turns: Mutex::new(Quotas::new(self.per_client, self.total, random())?),
             origin: Instant::now(),
             key: self.key,
             seed: random(),

@@ -21,7 +21,7 @@ pub struct RequestBody<B>(pub(super) Left<B>);
 pub(super) enum Left<B> {
     Nothing,
     Whole(Bytes, Arc<AtomicBool>),
-    Stream { shared: Arc<Mutex<Shared<B>>>, turn: u32, size: SizeHint },
+    Stream { shared: Arc<Mutex<Shared<B>>>, attempt: u32, size: SizeHint },
 }
 
 impl<B> Body for RequestBody<B> {
@@ -32,7 +32,7 @@ impl<B> Body for RequestBody<B> {
         mut self: Pin<&mut Self>,
         cx: &mut Context<'_>,
     ) -> Poll<Option<Result<Frame<Bytes>, BoxError>>> {
-        let (mut shared, turn, size) = match &mut self.0 {
+        let (mut shared, attempt, size) = match &mut self.0 {
             Left::Nothing => return Poll::Ready(None),
             Left::Whole(data, was_read) => {
                 was_read.store(true, Ordering::Release);
@@ -40,9 +40,9 @@ impl<B> Body for RequestBody<B> {
                 self.0 = Left::Nothing;
                 return Poll::Ready(Some(Ok(frame)));
             }
-            Left::Stream { shared, turn, size } => (lock(shared), *turn, size),
+            Left::Stream { shared, attempt, size } => (lock(shared), *attempt, size),
         };
-        if shared.turn != turn {
+        if shared.attempt != attempt {
             return Poll::Ready(Some(Err(Cut::Abandoned.into())));
         }
         let frame = ready!(shared.poll_next(cx)).transpose()?;

@@ -7,9 +7,8 @@ use http::{Extensions, HeaderMap, StatusCode};
 use reqwest::{Body, Response, ResponseBuilderExt};
 
 use crate::http::ResponseBody;
-use crate::http::client::{Answer, IsEnough, Peeked};
-use crate::http::meter::Meter;
-use crate::line::Slot;
+use crate::http::response::Held;
+use crate::http::sender::{Answer, IsEnough, Peeked};
 
 impl Answer for Response {
     fn status(&self) -> StatusCode {
@@ -32,17 +31,13 @@ impl Answer for Response {
         self.content_length() == Some(0)
     }
 
-    async fn peek(self, patience: Duration, is_enough: IsEnough) -> (Self, Peeked) {
-        let (response, peeked) = opened(self).peek(patience, is_enough).await;
+    async fn peek(self, longest: Duration, is_enough: IsEnough) -> (Self, Peeked) {
+        let (response, peeked) = opened(self).peek(longest, is_enough).await;
         (response.map(Body::wrap).into(), peeked)
     }
 
-    fn hold(self, slot: Slot) -> Self {
-        opened(self).hold(slot).map(Body::wrap).into()
-    }
-
-    fn meter(self, meter: Box<Meter>) -> Self {
-        opened(self).meter(meter).map(Body::wrap).into()
+    fn hold(self, held: Held) -> Self {
+        opened(self).hold(held).map(Body::wrap).into()
     }
 }
 

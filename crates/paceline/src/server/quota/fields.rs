@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use http::{HeaderMap, HeaderName, HeaderValue};
-use paceline_core::turns::{Scope, Standing};
+use paceline_core::quota::{QuotaKind, Standing};
 use paceline_core::{Rate, SettingError};
 use sfv::{ItemSerializer, KeyRef, ListSerializer, StringRef, key_ref, string_ref};
 
@@ -32,11 +32,11 @@ impl Fields {
         let client = client.or(Err(SettingError::new("name", "must be printable ASCII")))?;
         let mut text = String::new();
         let mut list = ListSerializer::with_buffer(&mut text);
-        for (scope, quota) in [(Scope::Client, per_client), (Scope::Total, total)] {
+        for (kind, quota) in [(QuotaKind::Client, per_client), (QuotaKind::Total, total)] {
             let Some((rate, burst)) = quota else { continue };
             let (count, window) = in_whole_numbers(rate);
             let parameters = [(key_ref("q"), count), (key_ref("w"), window), (BURST, burst)];
-            list.bare_item(name_of(scope, &client)).parameters(parameters);
+            list.bare_item(name_of(kind, &client)).parameters(parameters);
         }
         Ok(Self { client, policy: value(&text) })
     }
@@ -45,8 +45,7 @@ impl Fields {
     pub fn append(&self, standing: Standing, headers: &mut HeaderMap) {
         let mut text = String::with_capacity(USUAL_LENGTH);
         let remaining = u32::try_from(standing.remaining).unwrap_or(u32::MAX);
-        let mut item =
-            ItemSerializer::with_buffer(&mut text, name_of(standing.scope, &self.client));
+        let mut item = ItemSerializer::with_buffer(&mut text, name_of(standing.kind, &self.client));
         item.parameter(const { key_ref("r") }, remaining);
         item.parameter(const { key_ref("t") }, whole_seconds(standing.reset));
         headers.append(RATE_LIMIT, value(&text));
@@ -55,10 +54,10 @@ impl Fields {
 }
 
 /// Named so that they cannot be mistaken for an upstream's own policies.
-fn name_of(scope: Scope, client: &StringRef) -> &StringRef {
-    match scope {
-        Scope::Client => client,
-        Scope::Total => const { string_ref("paceline-total") },
+fn name_of(kind: QuotaKind, client: &StringRef) -> &StringRef {
+    match kind {
+        QuotaKind::Client => client,
+        QuotaKind::Total => const { string_ref("paceline-total") },
     }
 }
 

@@ -11,7 +11,7 @@ use http::{Extensions, HeaderMap, Method, Request, Response, StatusCode};
 use http_body::Body;
 use http_body_util::{Either, Full};
 use paceline_core::Moment;
-use paceline_core::turns::{Arrival, Attempt, Decision, Scope, Standing};
+use paceline_core::quota::{Arrival, Attempt, Decision, QuotaKind, Standing};
 use pin_project_lite::pin_project;
 use tower_service::Service;
 
@@ -200,9 +200,13 @@ where
 }
 
 fn refusal(standing: Standing) -> Response<Full<Bytes>> {
-    let detail = match standing.scope {
-        Scope::Client => "this client's quota is spent; send the same request again after the wait",
-        Scope::Total => "the overall quota is spent; send the same request again after the wait",
+    let detail = match standing.kind {
+        QuotaKind::Client => {
+            "this client's quota is spent; send the same request again after the wait"
+        }
+        QuotaKind::Total => {
+            "the overall quota is spent; send the same request again after the wait"
+        }
     };
     let problem = Problem::new(StatusCode::TOO_MANY_REQUESTS, "quota", detail);
     let mut response = problem.retry_after(Some(standing.reset)).into_response();

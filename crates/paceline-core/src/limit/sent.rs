@@ -1,0 +1,52 @@
+//! The record of one send, against which its reply is read.
+
+use crate::types::Moment;
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Sent {
+    /// Its place among the line's sends, from 1.
+    pub number: u64,
+    /// Its place among its key's sends, from 1.
+    pub key_number: u64,
+    /// The cost that its key had sent, this attempt included.
+    pub key_cost: u64,
+    /// Its key's attempts in flight when it left, itself included.
+    pub key_in_flight: u64,
+    pub at: Option<Moment>,
+    /// Whether it is the breaker's probe.
+    pub is_probe: bool,
+}
+
+impl Sent {
+    /// All that is known of a send with no record: it is older than those that have one.
+    pub const UNRECORDED: Self =
+        Self { number: 0, key_number: 0, key_cost: 0, key_in_flight: 0, at: None, is_probe: false };
+
+    /// How long the attempt has been out, or zero if that is unknown.
+    pub fn secs_out(&self, now: Moment) -> f64 {
+        self.at.map_or(0.0, |at| now.secs_since(at))
+    }
+}
+
+/// One key's running totals.
+#[derive(Debug, Default)]
+pub(crate) struct Traffic {
+    pub sent: u64,
+    /// The cost of the sends that were recorded. It may wrap.
+    pub cost: u64,
+    pub in_flight: u64,
+}
+
+impl Traffic {
+    pub fn on_send(&mut self, sent: &mut Sent, cost: u64) {
+        self.sent += 1;
+        self.cost = self.cost.wrapping_add(cost);
+        self.in_flight += 1;
+        (sent.key_number, sent.key_cost, sent.key_in_flight) =
+            (self.sent, self.cost, self.in_flight);
+    }
+
+    pub fn on_end(&mut self) {
+        self.in_flight = self.in_flight.saturating_sub(1);
+    }
+}
