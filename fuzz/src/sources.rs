@@ -14,6 +14,8 @@ pub mod cli {
     pub mod forward;
     pub mod gateway;
     pub mod logs;
+    pub mod net;
+    pub mod priority;
     pub mod proxy;
     #[allow(clippy::duplicate_mod)]
     #[path = "proxy/options.rs"]

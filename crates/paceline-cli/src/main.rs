@@ -11,6 +11,8 @@ mod explain;
 mod forward;
 mod gateway;
 mod logs;
+mod net;
+mod priority;
 mod proxy;
 mod routing;
 mod run;

@@ -8,13 +8,13 @@ use anyhow::Result;
 use bytesize::ByteSize;
 use http::HeaderName;
 use ipnet::IpNet;
+use paceline::server::{QuotaBuilder, QuotaLayer};
 use paceline::{Rate, SettingError};
 
 use super::api::{Side, read_priority};
 use super::limits::{LONGEST_TIME, SHORTEST_TIMEOUT};
 use super::section::Section;
-use crate::gateway::Quotas;
-use crate::gateway::priority::{Priorities, Rule};
+use crate::priority::{Priorities, Rule};
 use crate::routing::Selector;
 
 const KEYS: &[&str] = &[
@@ -85,12 +85,26 @@ pub struct Allowance {
 impl Allowance {
     /// A burst is by default its rate's own count, so that `500/min` allows 500 at once. One that
     /// is given is for the fastest rate.
-    pub fn limits(&self) -> Vec<(Rate, u32)> {
+    fn limits(&self) -> Vec<(Rate, u32)> {
         let mut rates = self.rates.clone();
         rates.sort_by(|a, b| b.as_per_second().total_cmp(&a.as_per_second()));
         let mut given = self.burst;
         let limit = |rate: Rate| (rate, given.take().unwrap_or((rate.count as u32).max(1)));
         rates.into_iter().map(limit).collect()
+    }
+
+    /// The layers that meter this for each client and `total` for all, fastest first.
+    pub fn layers(&self, total: &Self) -> impl Iterator<Item = LayerLimits> {
+        let (each, all) = (self.limits(), total.limits());
+        (0..each.len().max(all.len())).map(move |index| LayerLimits {
+            each: each.get(index).copied(),
+            all: all.get(index).copied(),
+        })
+    }
+
+    /// Only the layer knows the range of quotas that it can meter.
+    fn check(&self, total: &Self) -> Result<(), SettingError> {
+        self.layers(total).try_for_each(|limits| limits.builder().build().map(drop))
     }
 
     /// Takes over what flags give.
@@ -114,6 +128,26 @@ impl Allowance {
             return Err(section.error(burst, format!("limits nothing alone; add `{rate}`")));
         }
         Ok(read)
+    }
+}
+
+/// One quota layer's rate and burst, for each client and for all together.
+#[derive(Clone, Copy, Debug)]
+pub struct LayerLimits {
+    each: Option<(Rate, u32)>,
+    all: Option<(Rate, u32)>,
+}
+
+impl LayerLimits {
+    pub fn builder(self) -> QuotaBuilder {
+        let mut quota = QuotaLayer::builder();
+        if let Some((rate, burst)) = self.each {
+            quota = quota.per_client(rate, burst);
+        }
+        if let Some((rate, burst)) = self.all {
+            quota = quota.total(rate, burst);
+        }
+        quota
     }
 }
 
@@ -217,9 +251,8 @@ impl Side for Gated {
             rules: Vec::new(),
             quota_rules: Vec::new(),
         };
-        // Only the layer knows the range of quotas that it can meter.
         let key = if section.has("rate") { "rate" } else { "total_rate" };
-        Quotas::new(&side, None).map_err(|error| section.error(key, error))?;
+        side.client.check(&side.total).map_err(|error| section.error(key, error))?;
         Ok(side)
     }
 
@@ -244,8 +277,7 @@ impl Side for Gated {
             });
         }
         if has_quota {
-            let alone = Self { client: client.clone(), ..Self::default() };
-            Quotas::new(&alone, None).map_err(|error| section.error("rate", error))?;
+            client.check(&Allowance::default()).map_err(|error| section.error("rate", error))?;
             let (name, selector) = (name.to_owned(), selector.clone());
             self.quota_rules.push(QuotaRule { name, selector, client, key });
         }

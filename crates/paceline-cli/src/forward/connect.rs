@@ -21,7 +21,8 @@ use tower::{Service, ServiceExt};
 
 use super::findings::{Findings, tls_error};
 use super::vigil::Vigil;
-use super::{Client, Roots, Upstream, Wire, is_loopback};
+use super::{Client, Roots, Upstream};
+use crate::net::{Wire, is_loopback};
 use crate::serve::{BoxError, lack_of_descriptors};
 
 /// For lookup, TCP, tunnel and TLS together. Leaves room for three lost SYNs.

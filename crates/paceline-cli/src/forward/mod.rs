@@ -11,9 +11,6 @@ mod upgrade;
 mod upload;
 mod upstream;
 mod vigil;
-mod wire;
-
-use std::net::IpAddr;
 
 pub use connect::{Connector, needs_socks};
 pub use destination::Destination;
@@ -25,13 +22,3 @@ pub use roots::{Roots, USUAL_CERTIFICATES, usual_roots};
 pub use upgrade::Upgrade;
 pub use upload::Upload;
 pub use upstream::Upstream;
-pub use wire::Wire;
-
-/// Whether a URL's host, with IPv6 in brackets, names this machine.
-pub fn is_loopback(host: &str) -> bool {
-    host.eq_ignore_ascii_case("localhost")
-        || host
-            .trim_matches(['[', ']'])
-            .parse::<IpAddr>()
-            .is_ok_and(|ip| ip.to_canonical().is_loopback())
-}

@@ -5,7 +5,6 @@ mod cors;
 mod forward;
 mod handler;
 mod layers;
-pub mod priority;
 mod quotas;
 mod route;
 mod site;
@@ -17,7 +16,6 @@ use std::process::ExitCode;
 use crate::daemon;
 pub use args::Args;
 use handler::Worker;
-pub use quotas::Quotas;
 use route::Route;
 
 pub fn run(args: Args) -> ExitCode {

@@ -25,23 +25,14 @@ impl Quotas {
     pub fn new(side: &Gated, before: Option<&Self>) -> Result<Self> {
         let mut quotas = Self::default();
         let mut add = |rule: Option<&str>, each: &Allowance, all: &Allowance, key: &Option<Key>| {
-            let (each, all) = (each.limits(), all.limits());
             let mut joined: Option<QuotaLayer> = None;
-            for index in 0..each.len().max(all.len()) {
-                let (each, all) = (each.get(index), all.get(index));
+            for (index, limits) in each.layers(all).enumerate() {
                 let number = if index == 0 { String::new() } else { format!("-{}", index + 1) };
                 let name = rule.map_or("client".into(), |rule| format!("rule-{rule}")) + &number;
                 let old = before.into_iter().flat_map(|it| &it.parts).map(|(_, part)| part);
-                let settings = (&name, each, all, key, &side.trusted_proxies);
+                let settings = (&name, limits, key, &side.trusted_proxies);
                 let part = Kept::or_make(old, settings, || {
-                    let mut quota = QuotaLayer::builder().name(&name).key(client_key(key, side));
-                    if let Some(&(rate, burst)) = each {
-                        quota = quota.per_client(rate, burst);
-                    }
-                    if let Some(&(rate, burst)) = all {
-                        quota = quota.total(rate, burst);
-                    }
-                    Ok(quota.build()?)
+                    Ok(limits.builder().name(&name).key(client_key(key, side)).build()?)
                 })?;
                 joined = Some(joined.as_ref().unwrap_or(&part.value).and(&part.value));
                 let suffix = if name == "client" { String::new() } else { format!(" {name}") };

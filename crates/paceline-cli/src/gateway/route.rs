@@ -12,15 +12,16 @@ use paceline::fleet::{Fleet, MemberReport, Role};
 use paceline::server::{IdempotencyLayer, OverloadLayer};
 
 use super::cors::Origins;
-use super::priority::Priorities;
+use super::layers;
+use super::quotas::Quotas;
 use super::status::{self, Traffic};
-use super::{Quotas, layers};
 use crate::admin::status::UpstreamStatus;
 use crate::config::Api;
 use crate::config::gateway::{Gated, Store};
 use crate::daemon::{Kept, Served};
 use crate::forward::Destination;
 use crate::logs::Ration;
+use crate::priority::Priorities;
 use crate::routing::Selector;
 
 pub struct Route {

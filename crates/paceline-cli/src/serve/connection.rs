@@ -25,7 +25,7 @@ use super::limits::Limit;
 use super::socket::{Seat, Socket};
 use super::watch::{Awaited, CURRENT, Watched};
 use super::{Handler, Problem};
-use crate::forward::Wire;
+use crate::net::Wire;
 
 /// Longer than clients keep an idle connection, so that they close first and lose no request.
 const IDLE_TIMEOUT: Duration = Duration::from_secs(300);

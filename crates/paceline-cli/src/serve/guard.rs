@@ -8,7 +8,7 @@ use http::uri::Authority;
 use http::{HeaderMap, StatusCode, Uri};
 
 use super::Problem;
-use crate::forward::is_loopback;
+use crate::net::is_loopback;
 
 const FETCH_SITE: HeaderName = HeaderName::from_static("sec-fetch-site");
 
