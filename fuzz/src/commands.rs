@@ -6,14 +6,13 @@ use std::sync::LazyLock;
 
 use clap::Parser;
 use http::{Method, Request};
-use paceline_sim::Scenario;
 
 use crate::config::Source;
 use crate::config::gateway::Gated;
 use crate::config::proxy::Proxied;
 use crate::forward::Upstream;
 use crate::routing::{Asked, Pattern, Selector};
-use crate::{Target, explain, replies, texts};
+use crate::{Target, explain, replies, sim, texts};
 
 pub const TARGETS: &[Target] = &[
     Target { name: "explain", check: curl_output, seeds: curl_seeds },
@@ -65,12 +64,12 @@ fn config(input: &[u8]) {
 }
 
 fn scenarios() -> Vec<Vec<u8>> {
-    let files = concat!(env!("CARGO_MANIFEST_DIR"), "/../crates/paceline-sim/scenarios");
+    let files = concat!(env!("CARGO_MANIFEST_DIR"), "/../crates/paceline-cli/scenarios");
     texts(fs::read_dir(files).unwrap().map(|file| fs::read(file.unwrap().path()).unwrap()))
 }
 
 fn scenario(input: &[u8]) {
-    if let Ok(scenario) = Scenario::from_toml(&String::from_utf8_lossy(input)) {
+    if let Ok(scenario) = sim::file::parse(&String::from_utf8_lossy(input)) {
         scenario.policy.validate().unwrap();
     }
 }

@@ -22,6 +22,9 @@ pub mod cli {
     pub mod proxy_options;
     pub mod routing;
     pub mod serve;
+    pub mod sim {
+        pub mod file;
+    }
     pub mod usage;
 }
 

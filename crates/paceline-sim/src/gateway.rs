@@ -76,10 +76,13 @@ impl Gateway {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::{Job, Load, Named, ideal_seconds, simulate};
+    use crate::{Api, Hints, Job, Limit, Load, ideal_seconds, simulate};
 
-    fn named(name: &str) -> Scenario {
-        Scenario::from_toml(Named::find(name).unwrap().toml).unwrap()
+    /// The built-in `turns` scenario.
+    fn with_turns() -> Scenario {
+        let limit = Limit::TokenBucket { rate: 40.0, burst: 20.0 };
+        let api = Api { limit, turns: Some(Requests::Distinct), ..Api::default() };
+        Scenario { unlimited_attempts: false, ..Scenario::bulk(api, Job::new(600, 64)) }
     }
 
     /// The most calls lost, and the longest time over the ideal, with the SDK's three attempts.
@@ -99,7 +102,7 @@ mod tests {
         });
         jobs.into_iter().flat_map(move |job| {
             networks.map(|(round_trip, latency_spread)| {
-                let mut scenario = Scenario { job: job.clone(), ..named("turns") };
+                let mut scenario = Scenario { job: job.clone(), ..with_turns() };
                 scenario.api.turns = Some(requests);
                 (scenario.api.round_trip, scenario.api.latency_spread) =
                     (round_trip, latency_spread);
@@ -110,7 +113,9 @@ mod tests {
 
     #[test]
     fn one_wait_for_all_loses_a_large_part_of_the_job() {
-        assert!(simulate(&named("no-turns"), Strategy::RetryAfter, 0).unwrap().lost() > 100);
+        let mut scenario = with_turns();
+        (scenario.api.turns, scenario.api.hints) = (None, Hints::RetryAfter);
+        assert!(simulate(&scenario, Strategy::RetryAfter, 0).unwrap().lost() > 100);
     }
 
     #[test]
@@ -134,7 +139,7 @@ mod tests {
     #[test]
     fn a_line_is_refused_only_before_its_first_reply() {
         for (callers, seed) in [64, 200].into_iter().flat_map(|n| (0..10).map(move |s| (n, s))) {
-            let mut scenario = named("turns");
+            let mut scenario = with_turns();
             scenario.job.load = Load::Callers(callers);
             let record = simulate(&scenario, Strategy::Paceline, seed).unwrap();
             assert_eq!(record.lost(), 0);

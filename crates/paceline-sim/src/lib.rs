@@ -3,12 +3,10 @@
 mod agenda;
 mod engine;
 pub mod failures;
-mod file;
 mod fleet;
 mod gateway;
 mod ideal;
 mod limiter;
-mod named;
 mod quotas;
 mod record;
 mod report;
@@ -19,9 +17,7 @@ mod strategy;
 mod suite;
 
 pub use engine::simulate;
-pub use file::{FileError, LONGEST_FILE, suggest};
 pub use ideal::ideal_seconds;
-pub use named::Named;
 pub use quotas::Family;
 pub use record::{Ending, LedgerWork, Record, Request};
 pub use report::{Report, Row};

@@ -75,6 +75,16 @@ pub enum Hints {
     Quota,
 }
 
+impl Hints {
+    /// Each level, by its name in files and reports.
+    pub const NAMED: [(&str, Self); 4] = [
+        ("none", Self::None),
+        ("retry-after", Self::RetryAfter),
+        ("rounded-quota", Self::RoundedQuota),
+        ("quota", Self::Quota),
+    ];
+}
+
 /// How a job's requests look to a gateway that hands out turns.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Requests {

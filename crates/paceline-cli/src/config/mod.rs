@@ -5,7 +5,7 @@ mod fleet;
 pub mod gateway;
 mod limits;
 pub mod proxy;
-mod section;
+pub mod section;
 mod variables;
 
 use std::fs::File;
@@ -28,6 +28,7 @@ pub const MAX_WORKERS: usize = 1024;
 /// Room for thousands of rules.
 const LONGEST_FILE: u64 = 1024 * 1024;
 const DEFAULT_PORT: u16 = 8080;
+const SAMPLE_HEADING: &str = "[upstream.NAME]";
 
 const TOP_KEYS: &[&str] = &[
     "listen",
@@ -93,7 +94,7 @@ impl Source {
 
     /// Whether it has tables of that side.
     pub fn is_for<S: Side>(&self) -> bool {
-        section::parse(&self.text).is_ok_and(|table| table.contains_key(S::HEADING))
+        section::parse(&self.text, SAMPLE_HEADING).is_ok_and(|table| table.contains_key(S::HEADING))
     }
 
     pub fn parse<S: Side>(&self) -> Result<Config<S>> {
@@ -137,7 +138,7 @@ impl<S: Side> Config<S> {
     }
 
     fn parse(text: &str) -> Result<Self> {
-        let table = section::parse(text)?;
+        let table = section::parse(text, SAMPLE_HEADING)?;
         let (top, default) = (Section::top(text, &table), Self::default());
         let known = [TOP_KEYS, &[S::HEADING]].concat();
         api::refuse_other_side::<S>(&top, &known, &[S::Other::HEADING])?;

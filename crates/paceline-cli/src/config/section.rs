@@ -1,12 +1,13 @@
 //! Takes values out of one table of a file. Its errors never quote a value, which may be a secret.
 
 use std::fmt::Display;
+use std::str::FromStr;
+use std::sync::LazyLock;
 use std::time::Duration;
 
 use anyhow::{Error, Result, anyhow};
 use bytesize::ByteSize;
 use paceline::Settings;
-use paceline_sim::suggest;
 use toml::de::{DeTable, DeValue};
 
 use super::variables;
@@ -14,6 +15,8 @@ use crate::usage::redact;
 
 /// Longer than any key, and as long as a name in a log or a label should be.
 const LONGEST_NAME: usize = 32;
+/// How alike two words must be for one to be offered as the other's spelling.
+const LIKENESS: f64 = 0.8;
 
 pub struct Section<'a> {
     text: &'a str,
@@ -22,19 +25,22 @@ pub struct Section<'a> {
     /// Where it begins in `text`.
     offset: usize,
     table: &'a DeTable<'a>,
+    expands_variables: bool,
 }
 
-pub fn parse(text: &str) -> Result<DeTable<'_>> {
+/// `heading` is the example given for a line that is neither a key nor a heading.
+pub fn parse<'a>(text: &'a str, heading: &str) -> Result<DeTable<'a>> {
     DeTable::parse(text).map(toml::Spanned::into_inner).map_err(|error| {
         let number = line_number(text, error.span().map_or(0, |span| span.start));
         let line = text.lines().nth(number - 1).unwrap_or_default();
+        let either = format!("write key = \"text\", or a heading such as {heading}");
         let (key, hint) = match line.split_once(['=', ':']) {
             _ if error.message().contains("duplicate") => (line.split('=').next(), "keep only one"),
             Some((key, _)) if !line.is_ascii() => {
                 (Some(key), "retype the line, which may hold a curly quote or a no-break space")
             }
             Some((key, _)) => (Some(key), "write key = \"text\", with straight quotes"),
-            None => (None, "write key = \"text\", or a heading such as [upstream.NAME]"),
+            None => (None, either.as_str()),
         };
         let key = key.map(str::trim).filter(|key| is_word(key));
         let key = key.map(|key| format!("{key}: ")).unwrap_or_default();
@@ -44,7 +50,12 @@ pub fn parse(text: &str) -> Result<DeTable<'_>> {
 
 impl<'a> Section<'a> {
     pub fn top(text: &'a str, table: &'a DeTable<'a>) -> Self {
-        Self { text, path: String::new(), offset: 0, table }
+        Self { text, path: String::new(), offset: 0, table, expands_variables: true }
+    }
+
+    /// Leaves `${NAME}` as it is written, here and in the tables below.
+    pub fn without_variables(self) -> Self {
+        Self { expands_variables: false, ..self }
     }
 
     pub fn error(&self, key: &str, problem: impl Display) -> Error {
@@ -71,8 +82,13 @@ impl<'a> Section<'a> {
         self.table.contains_key(key)
     }
 
+    /// Refuses `key`, if it is there, unless it is allowed.
+    pub fn require(&self, key: &str, is_allowed: bool, problem: &str) -> Result<()> {
+        if is_allowed || !self.has(key) { Ok(()) } else { Err(self.error(key, problem)) }
+    }
+
     /// In the file's order.
-    fn keys(&self) -> Vec<&'a str> {
+    pub fn keys(&self) -> Vec<&'a str> {
         let mut keys: Vec<_> = self.table.keys().collect();
         keys.sort_by_key(|key| key.span().start);
         keys.into_iter().map(|key| key.get_ref().as_ref()).collect()
@@ -82,9 +98,15 @@ impl<'a> Section<'a> {
         let Some((name, value)) = self.table.get_key_value(key) else { return Ok(None) };
         let (path, offset) = (format!("{}{key}.", self.path), name.span().start);
         match value.get_ref() {
-            DeValue::Table(table) => Ok(Some(Self { text: self.text, path, offset, table })),
+            DeValue::Table(table) => Ok(Some(Self { path, offset, table, ..*self })),
             _ => Err(self.error(key, format!("write it as a heading, [{}{key}]", self.path))),
         }
+    }
+
+    pub fn table_or_empty(&self, key: &str) -> Result<Self> {
+        static EMPTY: LazyLock<DeTable> = LazyLock::new(DeTable::new);
+        let empty = || Self { path: format!("{}{key}.", self.path), table: &EMPTY, ..*self };
+        Ok(self.table(key)?.unwrap_or_else(empty))
     }
 
     /// The tables `[key.NAME]`, in the file's order.
@@ -134,7 +156,17 @@ impl<'a> Section<'a> {
         self.take(key, |text| text.parse().map_err(|_| "write true or false"))
     }
 
-    pub fn number(&self, key: &str, least: usize, most: usize) -> Result<Option<usize>> {
+    pub fn choice<T: Copy>(&self, key: &str, choices: &[(&str, T)]) -> Result<Option<T>> {
+        self.take(key, |word| {
+            let found = choices.iter().find(|(name, _)| *name == word).map(|pair| pair.1);
+            found.ok_or_else(|| suggest(word, &Vec::from_iter(choices.iter().map(|pair| pair.0))))
+        })
+    }
+
+    pub fn number<T>(&self, key: &str, least: T, most: T) -> Result<Option<T>>
+    where
+        T: Copy + Display + FromStr + PartialOrd,
+    {
         self.take(key, |text| {
             let number = text.parse().ok().filter(|number| (least..=most).contains(number));
             number.ok_or_else(|| format!("write a whole number from {least} to {most}"))
@@ -172,6 +204,7 @@ impl<'a> Section<'a> {
         read: impl FnOnce(&str) -> Result<T, E>,
     ) -> Result<T> {
         let text = match value {
+            DeValue::String(text) if !self.expands_variables => text.trim().to_owned(),
             DeValue::String(text) => {
                 let text = variables::expand(text, |name| std::env::var(name).ok());
                 text.map_err(|problem| self.error(key, problem))?.trim().to_owned()
@@ -185,6 +218,15 @@ impl<'a> Section<'a> {
             let problem = problem.to_string().replace(&format!("{text:?}"), "the value");
             self.error(key, redact(&problem, &text))
         })
+    }
+}
+
+/// Offers the likeliest of `known` for a mistyped word, or else all of them.
+fn suggest(word: &str, known: &[&str]) -> String {
+    let scored = known.iter().map(|name| (strsim::jaro_winkler(&word.to_lowercase(), name), name));
+    match scored.max_by(|a, b| a.0.total_cmp(&b.0)) {
+        Some((likeness, name)) if likeness >= LIKENESS => format!("did you mean `{name}`?"),
+        _ => format!("choose from {}", known.join(", ")),
     }
 }
 

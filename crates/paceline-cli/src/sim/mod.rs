@@ -1,5 +1,7 @@
 //! `paceline sim`: compares strategies in virtual time.
 
+mod file;
+mod named;
 mod suites;
 
 use std::fs::{self, File};
@@ -10,9 +12,11 @@ use std::time::Duration;
 
 use anyhow::{Context, ensure};
 use clap::builder::{PossibleValuesParser, TypedValueParser};
-use paceline_sim::{LONGEST_FILE, Named, Report, Scenario, Strategy};
+use paceline_sim::{Report, Scenario, Strategy};
 use serde_json::json;
 
+use self::file::LONGEST_FILE;
+use self::named::Named;
 use self::suites::Suite;
 
 /// Ends the rare scenario that passes the file's checks and still goes nowhere.
@@ -133,14 +137,14 @@ fn compare(args: &Args) -> anyhow::Result<String> {
 
 fn load(path: &Path) -> anyhow::Result<Scenario> {
     if let Some(named) = path.to_str().and_then(Named::find) {
-        return Ok(Scenario::from_toml(named.toml)?);
+        return file::parse(named.toml);
     }
     let file = File::open(path)
         .context("not a built-in scenario (see `paceline sim --list`) or a readable file")?;
     let mut bytes = Vec::new();
     file.take(LONGEST_FILE as u64 + 1).read_to_end(&mut bytes)?;
     ensure!(bytes.len() <= LONGEST_FILE, "a scenario has at most {LONGEST_FILE} bytes");
-    Ok(Scenario::from_toml(&encoding_rs::UTF_8.decode(&bytes).0)?)
+    file::parse(&encoding_rs::UTF_8.decode(&bytes).0)
 }
 
 /// Lines up cells in columns: the first `labels` to the left, and the rest to the right.

@@ -103,15 +103,3 @@ fn sharing_is_not_clearly_worse_than_going_alone() {
         }
     }
 }
-
-#[test]
-fn a_sync_costs_the_ledger_no_more_in_a_fleet_of_ten_thousand() {
-    for name in ["fleet", "fleet-10000"] {
-        let scenario = Scenario::from_toml(Named::find(name).unwrap().toml).unwrap();
-        let record = simulate(&scenario, Strategy::Paceline, SEEDS.start).unwrap();
-        let LedgerWork { syncs, steps } = record.ledger.unwrap();
-        let syncs_a_second = syncs as f64 / f64::from(scenario.job.clients) / record.seconds();
-        assert!(steps < 2 * syncs && syncs_a_second < 7.0, "{name}: {steps}, {syncs_a_second}");
-        assert_eq!(record.lost(), 0);
-    }
-}

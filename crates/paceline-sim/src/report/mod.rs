@@ -197,7 +197,7 @@ fn load(record: &Record, step: f64, steps: usize) -> Vec<Step> {
 
 impl Api {
     /// The requests a second that the API sustains, from each time on. Empty if unlimited.
-    pub(crate) fn quota_steps(&self) -> Vec<(f64, f64)> {
+    pub fn quota_steps(&self) -> Vec<(f64, f64)> {
         let mut rate = match (self.limit, self.workers) {
             (Limit::TokenBucket { rate, .. }, _) => rate,
             (Limit::FixedWindow { count, window, .. }, _)
