@@ -61,27 +61,27 @@ impl Provider {
     #[doc(hidden)]
     pub fn estimate(self, path: &str, start: &[u8], length: Option<u64>) -> Option<Estimate> {
         let (tariff, rule) = self.preset().tariff.as_ref().zip(self.rule_for(path))?;
-        let (mut tally, mut effects) = (Tally::default(), Effects::default());
+        let (mut counts, mut effects) = (PromptCounts::default(), Effects::default());
         let is_object = skim(start, |item| {
-            tally.see(&item);
+            counts.see(&item);
             effects.see(&item);
         });
         let seen = start.len() as u64;
         let unseen = length.unwrap_or(0).saturating_sub(seen);
         // The rest is taken to be like the start: more text, or more of an attachment.
-        let text_share = if seen == 0 { 1.0 } else { tally.size.text_bytes as f64 / seen as f64 };
-        let text_bytes = tally.size.text_bytes.saturating_add((unseen as f64 * text_share) as u64);
-        let input = Size { text_bytes, ..tally.size }.tokens(tariff);
-        let output = tally.max_output.saturating_mul(tally.choices.max(1));
+        let text_share = if seen == 0 { 1.0 } else { counts.size.text_bytes as f64 / seen as f64 };
+        let text_bytes = counts.size.text_bytes.saturating_add((unseen as f64 * text_share) as u64);
+        let input = Size { text_bytes, ..counts.size }.tokens(tariff);
+        let output = counts.max_output.saturating_mul(counts.choices.max(1));
         let tokens = if tariff.reserves_output { input.max(output) } else { input };
 
         // Counting tokens spends none, and has a request limit of its own.
         let path = path.trim_end_matches('/');
         let only_counts = path.ends_with("_tokens") || path.ends_with(":countTokens");
-        let model = model_in(path).map_or(tally.model, str::as_bytes);
+        let model = model_in(path).map_or(counts.model, str::as_bytes);
         // No context is near this large, and sums of costs must not overflow.
         let tokens = if only_counts { 1 } else { tokens.clamp(1, u32::MAX.into()) };
-        let cacheable = tariff.cache_reads.map_or(0, |_| tally.cacheable(tariff));
+        let cacheable = tariff.cache_reads.map_or(0, |_| counts.cacheable(tariff));
         Some(Estimate {
             model: xxh3_64_with_seed(model, only_counts.into()),
             tokens,
@@ -125,7 +125,7 @@ struct Section {
 }
 
 #[derive(Default)]
-struct Tally<'a> {
+struct PromptCounts<'a> {
     model: &'a [u8],
     size: Size,
     max_output: u64,
@@ -137,7 +137,7 @@ struct Tally<'a> {
     caches_all: bool,
 }
 
-impl<'a> Tally<'a> {
+impl<'a> PromptCounts<'a> {
     #[inline]
     fn see(&mut self, item: &Item<'a>) {
         if item.depth == 1 {

@@ -1,8 +1,8 @@
 //! The life of a long-running listener, be it the proxy or the gateway.
 
 mod flags;
-mod front;
 mod kept;
+mod reloadable;
 mod upstreams;
 
 use std::mem::take;
@@ -22,8 +22,8 @@ use crate::forward::Destination;
 use crate::logs;
 use crate::serve::{self, Guard, Handler, Server};
 pub use flags::Flags;
-use front::{Edition, Front};
 pub use kept::Kept;
+use reloadable::{Generation, Reloadable};
 use upstreams::Upstreams;
 
 /// What all workers share about one upstream.
@@ -102,15 +102,15 @@ fn serve_until_signal<S: Side, U: Served, H: Handler + 'static>(
     let address = listener.local_addr()?;
     let admin = config.admin.map(|address| serve::bind(address, "--admin")).transpose()?;
     let admin_address = admin.as_ref().map(TcpListener::local_addr).transpose()?;
-    let edition = |config: &Config<S>| Edition {
+    let generation = |config: &Config<S>| Generation {
         handler: new_worker(Guard::new(address, config.allow_hosts.clone()), &upstreams.current()),
         logs_access: config.access_log,
     };
-    let mut fronts = Vec::new();
+    let mut reloadables = Vec::new();
     let server = Server::start(listener, config.workers.try_into()?, config.limits, || {
-        let front = Front::new(edition(&config));
-        fronts.push(front.clone());
-        front
+        let reloadable = Reloadable::new(generation(&config));
+        reloadables.push(reloadable.clone());
+        reloadable
     })?;
     let _admin = match admin.zip(metrics) {
         Some((listener, metrics)) => {
@@ -139,7 +139,7 @@ fn serve_until_signal<S: Side, U: Served, H: Handler + 'static>(
         new.listen = address;
         new.refuse_loop()?;
         upstreams.replace(upstreams.open(take(&mut new.apis), &open).await?, fleet.as_ref());
-        fronts.iter().for_each(|front| front.replace(edition(&new)));
+        reloadables.iter().for_each(|reloadable| reloadable.replace(generation(&new)));
         anyhow::Ok(unapplied)
     };
     let reload = async || match try_reload().await {

@@ -30,7 +30,7 @@ pub fn ideal_time(calls: u32) -> Duration {
 
 /// What the API has seen.
 #[derive(Clone, Default)]
-pub struct Tally {
+pub struct RequestCounts {
     pub sent: u32,
     pub refused: u32,
     /// From the first request to the last answer.
@@ -39,7 +39,7 @@ pub struct Tally {
 
 #[derive(Default)]
 struct State {
-    tally: Tally,
+    counts: RequestCounts,
     started: Option<Instant>,
     /// When the bucket will be full again, counted from `started`.
     full_at: Duration,
@@ -54,11 +54,11 @@ impl State {
         let interval = Duration::from_secs(1) / RATE_PER_SECOND;
         let full_at = self.full_at.max(now) + interval;
         let admitted = full_at - now <= interval * BURST;
-        self.tally.sent += 1;
+        self.counts.sent += 1;
         if admitted {
             self.full_at = full_at;
         } else {
-            self.tally.refused += 1;
+            self.counts.refused += 1;
         }
         admitted
     }
@@ -86,8 +86,8 @@ impl Api {
         &self.base_url
     }
 
-    pub fn tally(&self) -> Tally {
-        self.state().tally.clone()
+    pub fn counts(&self) -> RequestCounts {
+        self.state().counts.clone()
     }
 
     fn state(&self) -> MutexGuard<'_, State> {
@@ -116,7 +116,7 @@ impl Api {
             (StatusCode::TOO_MANY_REQUESTS, REFUSAL)
         };
         let mut state = self.state();
-        state.tally.time = state.clock();
+        state.counts.time = state.clock();
 
         let mut response = Response::new(Full::from(body));
         *response.status_mut() = status;
@@ -140,6 +140,6 @@ mod tests {
         }
         assert_eq!(now + LATENCY, Duration::from_millis(14_600));
         assert_eq!(now + LATENCY, ideal_time(600));
-        assert_eq!(state.tally.sent - state.tally.refused, 600);
+        assert_eq!(state.counts.sent - state.counts.refused, 600);
     }
 }

@@ -90,7 +90,7 @@ impl Job {
             } else {
                 self.lost.fetch_add(1, Relaxed);
             }
-            let (refused, lost) = (self.api.tally().refused, self.lost.load(Relaxed));
+            let (refused, lost) = (self.api.counts().refused, self.lost.load(Relaxed));
             self.bar.set_message(format!("{refused:>4} refused {lost:>3} lost"));
         }
         Ok(())

@@ -36,7 +36,7 @@ pub fn run(args: Args) -> anyhow::Result<()> {
 
     let api = runtime.block_on(Api::start())?;
     let job = job::run("plain backoff", api.base_url(), args.calls, Retries::Backoff, &api);
-    let backoff = Measured::new(runtime.block_on(job)?, &api.tally(), args.calls);
+    let backoff = Measured::new(runtime.block_on(job)?, &api.counts(), args.calls);
 
     // A fresh API, so that both runs start with a full burst.
     let api = runtime.block_on(Api::start())?;
@@ -45,7 +45,7 @@ pub fn run(args: Args) -> anyhow::Result<()> {
     let proxy = proxy::spawn_private(api.base_url(), Provider::OpenAi, settings)
         .context("cannot start the demo's proxy")?;
     let job = job::run("paceline", proxy.base_url(), args.calls, Retries::None, &api);
-    let paceline = Measured::new(runtime.block_on(job)?, &api.tally(), args.calls);
+    let paceline = Measured::new(runtime.block_on(job)?, &api.counts(), args.calls);
 
     let report = Report { calls: args.calls, backoff, paceline };
     if args.json {

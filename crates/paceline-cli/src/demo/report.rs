@@ -5,7 +5,7 @@ use std::fmt;
 use console::style;
 use serde_json::{Value, json};
 
-use super::api::{BURST, LATENCY, RATE_PER_SECOND, Tally, ideal_time};
+use super::api::{BURST, LATENCY, RATE_PER_SECOND, RequestCounts, ideal_time};
 use super::job::{BACKOFF_ATTEMPTS, BACKOFF_BASE, CALLERS};
 
 pub fn introduction(calls: u32) -> String {
@@ -26,15 +26,15 @@ pub struct Measured {
 }
 
 impl Measured {
-    pub fn new(lost: u32, tally: &Tally, calls: u32) -> Self {
+    pub fn new(lost: u32, counts: &RequestCounts, calls: u32) -> Self {
         // A run that gave up on calls had less to do, so its time is held against that.
-        let slowdown = tally.time.div_duration_f64(ideal_time(calls - lost)) - 1.0;
+        let slowdown = counts.time.div_duration_f64(ideal_time(calls - lost)) - 1.0;
         Self {
             lost,
-            sent: tally.sent,
-            refused: tally.refused,
-            seconds: tally.time.as_secs_f64(),
-            waste: slowdown + f64::from(tally.refused) / f64::from(calls),
+            sent: counts.sent,
+            refused: counts.refused,
+            seconds: counts.time.as_secs_f64(),
+            waste: slowdown + f64::from(counts.refused) / f64::from(calls),
         }
     }
 
@@ -80,7 +80,8 @@ impl fmt::Display for Report {
         let labels = ["", "calls lost", "requests sent", "refused (429)", "seconds", "waste"];
         let backoff = self.backoff.column("plain backoff");
         let paceline = self.paceline.column("paceline");
-        let ideal_run = Tally { sent: self.calls, refused: 0, time: ideal_time(self.calls) };
+        let ideal_run =
+            RequestCounts { sent: self.calls, refused: 0, time: ideal_time(self.calls) };
         let ideal = Measured::new(0, &ideal_run, self.calls).column("ideal");
 
         writeln!(f)?;

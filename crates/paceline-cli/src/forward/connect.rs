@@ -20,9 +20,9 @@ use tokio::net::TcpStream;
 use tower::{Service, ServiceExt};
 
 use super::findings::{Findings, tls_error};
-use super::vigil::Vigil;
+use super::liveness::LivenessCheck;
 use super::{Client, Roots, Upstream};
-use crate::net::{Wire, is_loopback};
+use crate::net::{Coalescing, is_loopback};
 use crate::serve::{BoxError, lack_of_descriptors};
 
 /// For lookup, TCP, tunnel and TLS together. Leaves room for three lost SYNs.
@@ -43,7 +43,7 @@ const NO_TLS: &str =
 
 /// The connection beneath the upstream's own TLS, which has TLS too if it leads to an HTTPS proxy.
 pub type Link = MaybeHttpsStream<TokioIo<TcpStream>>;
-pub(super) type Stream = Wire<Vigil>;
+pub(super) type Stream = Coalescing<LivenessCheck>;
 
 /// What to offer a TLS upstream.
 #[derive(Clone, Copy)]
@@ -199,7 +199,7 @@ impl Connector {
         let stream = stream.map_err(clarify)?;
         let is_http2 = matches!(&stream, MaybeHttpsStream::Https(tls)
             if tls.inner().get_ref().1.alpn_protocol() == Some(b"h2"));
-        Ok((Wire(Vigil::new(stream)), is_http2))
+        Ok((Coalescing(LivenessCheck::new(stream)), is_http2))
     }
 }
 

@@ -4,13 +4,13 @@ mod connect;
 mod destination;
 mod findings;
 mod links;
+mod liveness;
 mod pool;
 mod relay;
 mod roots;
 mod upgrade;
 mod upload;
 mod upstream;
-mod vigil;
 
 pub use connect::{Connector, needs_socks};
 pub use destination::Destination;

@@ -91,7 +91,8 @@ fn map_served<A, B>(body: OrRefusal<A>, map: impl FnOnce(A) -> B) -> OrRefusal<B
     }
 }
 
-struct Lane {
+/// A route as one worker serves it.
+struct Mounted {
     route: Arc<Route>,
     stack: Stack,
     /// For asking the app about an origin.
@@ -100,7 +101,7 @@ struct Lane {
     within: Vec<(Selector, Arc<Route>)>,
 }
 
-impl Lane {
+impl Mounted {
     fn new(route: &Arc<Route>, all: &[Arc<Route>]) -> Self {
         let within = all.iter().filter(|other| {
             other.to.mount.len() > route.to.mount.len()
@@ -125,13 +126,13 @@ impl Lane {
 /// One thread's handler, with that thread's connections.
 pub struct Worker {
     guard: Guard,
-    lanes: Mounts<Lane>,
+    mounts: Mounts<Mounted>,
 }
 
 impl Worker {
     pub fn new(guard: Guard, routes: &[Arc<Route>]) -> Self {
-        let lane = |route: &Arc<Route>| (route.to.mount.clone(), Lane::new(route, routes));
-        Self { guard, lanes: routes.iter().map(lane).collect() }
+        let mounted = |route: &Arc<Route>| (route.to.mount.clone(), Mounted::new(route, routes));
+        Self { guard, mounts: routes.iter().map(mounted).collect() }
     }
 }
 
@@ -139,14 +140,14 @@ impl Handler for Worker {
     type Body = Replied;
 
     async fn handle(&self, mut request: Request<Incoming>, peer: SocketAddr) -> Response<Replied> {
-        let (lane, headers) = (self.lanes.find(request.uri().path()), request.headers());
+        let (mounted, headers) = (self.mounts.find(request.uri().path()), request.headers());
         // A page cannot add the header to a request for another site, so a front server did.
-        let is_relayed = lane.as_ref().is_ok_and(|lane| lane.route.trusts(peer.ip()))
+        let is_relayed = mounted.as_ref().is_ok_and(|mounted| mounted.route.trusts(peer.ip()))
             && headers.contains_key(FORWARDED_FOR);
         let admitted =
             if is_relayed { self.guard.check_host(headers) } else { self.guard.check(headers) };
-        let lane @ Lane { route, stack, app, .. } = match admitted.and(lane) {
-            Ok(lane) => lane,
+        let mounted @ Mounted { route, stack, app, .. } = match admitted.and(mounted) {
+            Ok(mounted) => mounted,
             Err(problem) => return problem.into_response().map(Right),
         };
         if let Some(visit) = Visit::of(&request) {
@@ -154,7 +155,7 @@ impl Handler for Worker {
             let rule = route.rules.iter().find(|(_, selector)| asked.may_be(selector));
             visit.note_route(&route.to.name, rule.map(|(name, _)| name.as_str()));
         }
-        let (quota, cross_origin) = (lane.quota(&request), CrossOrigin::of(&request));
+        let (quota, cross_origin) = (mounted.quota(&request), CrossOrigin::of(&request));
         if let Some(urgency) = route.priorities.of(&request, route.to.mount.len()) {
             request.extensions_mut().insert(urgency);
         }

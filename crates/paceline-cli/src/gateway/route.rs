@@ -20,7 +20,7 @@ use crate::config::Api;
 use crate::config::gateway::{Gated, Store};
 use crate::daemon::{Kept, Served};
 use crate::forward::Destination;
-use crate::logs::Ration;
+use crate::logs::LogLimiter;
 use crate::priority::Priorities;
 use crate::routing::Selector;
 
@@ -39,7 +39,7 @@ pub struct Route {
     pub origins: Arc<Origins>,
     /// Requests to which the upstream gave no response.
     pub unanswered: Arc<AtomicU64>,
-    pub failure_lines: Ration,
+    pub failure_lines: LogLimiter,
 }
 
 impl Route {
@@ -84,7 +84,7 @@ impl Route {
             rules: side.rules,
             origins: before.map(|old| old.origins.clone()).unwrap_or_default(),
             unanswered: before.map(|old| old.unanswered.clone()).unwrap_or_default(),
-            failure_lines: Ration::default(),
+            failure_lines: LogLimiter::default(),
         })
     }
 }

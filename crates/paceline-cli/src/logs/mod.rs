@@ -1,7 +1,7 @@
 //! The log of a long-running listener, on stderr. Events name upstreams, never paths.
 
 pub mod access;
-mod ration;
+mod limiter;
 
 use std::io::{self, Write};
 use std::sync::mpsc::{self, Receiver, SyncSender};
@@ -14,7 +14,7 @@ use tracing_subscriber::layer::{Layer, SubscriberExt};
 use tracing_subscriber::util::SubscriberInitExt;
 
 use crate::usage::say;
-pub use ration::Ration;
+pub use limiter::LogLimiter;
 
 /// Lines that may wait for a slow stderr. Further ones are dropped, so that no worker blocks.
 const BACKLOG: usize = 8192;

@@ -1,10 +1,10 @@
 //! What the listening side and the upstream side both need.
 
-mod wire;
+mod coalescing;
 
 use std::net::IpAddr;
 
-pub use wire::Wire;
+pub use coalescing::Coalescing;
 
 /// Whether a URL's host, with IPv6 in brackets, names this machine.
 pub fn is_loopback(host: &str) -> bool {

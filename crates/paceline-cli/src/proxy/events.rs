@@ -6,12 +6,12 @@ use std::time::Duration;
 use paceline::{BreakerState, LineBuilder, Reason};
 use tracing::{debug, error, info, warn};
 
-use crate::logs::Ration;
+use crate::logs::LogLimiter;
 
 /// Has a line publish its metrics, and log its retries, give-ups and breaker changes.
 pub fn observe(line: LineBuilder, name: &str) -> LineBuilder {
     let [retrying, giving_up, breaking] = [(); 3].map(|()| Arc::<str>::from(name));
-    let [retries, give_ups, refusals, changes] = [(); 4].map(|()| Ration::default());
+    let [retries, give_ups, refusals, changes] = [(); 4].map(|()| LogLimiter::default());
     let line = line.metrics(name);
     line.on_retry(move |retry| {
         let (upstream, cause) = (&*retrying, retry.reason.as_str());

@@ -5,9 +5,9 @@ mod authority;
 mod child;
 mod choice;
 mod contact;
-mod door;
 mod environment;
 mod hosts;
+mod listener;
 mod notices;
 mod report;
 mod trust;
@@ -28,9 +28,9 @@ use crate::daemon::Served;
 use crate::serve::{self, Server};
 use crate::usage::say;
 pub use args::Args;
-use door::{Address, BaseUrl, Door};
 use environment::Folder;
 use hosts::{Hosts, Plan};
+use listener::{Address, BaseUrl, Listener};
 
 /// What a shell returns when it cannot run a command, and cannot find one.
 const CANNOT_RUN: u8 = 126;
@@ -59,8 +59,8 @@ pub fn run(args: Args) -> Result<ExitCode> {
     let base_url = |(variable, route)| BaseUrl::new(variable, route, address.socket).map(Arc::new);
     let base_urls: Vec<_> =
         variables.into_iter().zip(routes).map(base_url).collect::<Result<_>>()?;
-    let new_door = || Door::new(address.clone(), hosts.clone(), &base_urls);
-    let server = Server::start(listener, config.workers.try_into()?, config.limits, new_door)?;
+    let new_handler = || Listener::new(address.clone(), hosts.clone(), &base_urls);
+    let server = Server::start(listener, config.workers.try_into()?, config.limits, new_handler)?;
     let _admin = match admin.zip(metrics) {
         Some((listener, metrics)) => {
             say(admin::announcement(listener.local_addr()?));

@@ -21,14 +21,14 @@ const SUSPICIOUS_SILENCE: Duration = Duration::from_secs(30);
 /// Returns once the sender of `ended` is dropped.
 pub fn watch(hosts: &Hosts, ended: Receiver<Infallible>) {
     let start = Instant::now();
-    let mut narrators: Vec<Narrator> = Vec::new();
+    let mut notifiers: Vec<Notifier> = Vec::new();
     let mut silence_checked = false;
     loop {
         let running = ended.recv_timeout(POLL) == Err(RecvTimeoutError::Timeout);
         let now = start.elapsed();
         let routes = hosts.routes();
-        narrators.resize_with(routes.len(), Narrator::default);
-        for (route, narrator) in routes.iter().zip(&mut narrators) {
+        notifiers.resize_with(routes.len(), Notifier::default);
+        for (route, notifier) in routes.iter().zip(&mut notifiers) {
             let line = route.line.snapshot();
             let waiting = line.queued + line.sleeping;
             // A wait that holds no call back is no news.
@@ -36,11 +36,11 @@ pub fn watch(hosts: &Hosts, ended: Receiver<Infallible>) {
             let notice = match line.stall.filter(|_| is_felt) {
                 Some(stall) => {
                     let cause = connect_trouble(route).unwrap_or_else(|| stall.cause.to_string());
-                    narrator.stopped(now, cause, stall.remaining, waiting)
+                    notifier.stopped(now, cause, stall.remaining, waiting)
                 }
                 // Nothing waits any more, but nothing has resumed either.
                 None if line.stall.is_some() || connect_trouble(route).is_some() => None,
-                None => narrator.moving(now, !running),
+                None => notifier.moving(now, !running),
             };
             if let Some(notice) = notice {
                 say(format_args!("{}: {notice}", route.to.upstream));
@@ -60,7 +60,7 @@ pub fn watch(hosts: &Hosts, ended: Receiver<Infallible>) {
 
 /// Turns samples of one line's state into a few notices.
 #[derive(Default)]
-struct Narrator {
+struct Notifier {
     stop: Option<Stop>,
 }
 
@@ -70,7 +70,7 @@ struct Stop {
     last_said: Option<Duration>,
 }
 
-impl Narrator {
+impl Notifier {
     fn stopped(
         &mut self,
         now: Duration,
@@ -112,10 +112,10 @@ mod tests {
 
     /// The notices in two minutes, for a line that is stopped at the ticks that `stopped` picks.
     fn notices(stopped: impl Fn(u32) -> bool) -> Vec<String> {
-        let mut narrator = Narrator::default();
+        let mut notifier = Notifier::default();
         let sample = |tick| match stopped(tick) {
-            true => narrator.stopped(POLL * tick, "open breaker", None, 3),
-            false => narrator.moving(POLL * tick, false),
+            true => notifier.stopped(POLL * tick, "open breaker", None, 3),
+            false => notifier.moving(POLL * tick, false),
         };
         (0..1200).filter_map(sample).collect()
     }

@@ -15,8 +15,8 @@ use tokio::time::sleep;
 
 use super::connection::{Accepted, LINGER, refuse};
 use super::limits::Limit;
-use super::socket::Seat;
-use super::{Entrance, Problem, Shared};
+use super::socket::Permit;
+use super::{ConnectionHandler, Problem, Shared};
 
 /// A failing `accept` fails at once, and would spin.
 const PAUSE: Duration = Duration::from_millis(50);
@@ -26,25 +26,25 @@ const MAX_REFUSING: usize = 128;
 const RETRY_AFTER: Duration = Duration::from_secs(1);
 
 /// Deals connections to the workers in turn, since racing for them favours one worker.
-pub(super) async fn accept<H: Entrance>(
+pub(super) async fn accept<H: ConnectionHandler>(
     listener: TcpListener,
-    lanes: Vec<(Handle, Arc<H>)>,
+    handlers: Vec<(Handle, Arc<H>)>,
     shared: Arc<Shared>,
 ) {
     let refusing = Arc::new(Semaphore::new(MAX_REFUSING));
     let reserve = || SockRef::from(&listener).try_clone().ok();
     // Given up when descriptors run out, to tell a client so.
     let mut spare = reserve();
-    for (runtime, handler) in lanes.iter().cycle() {
+    for (runtime, handler) in handlers.iter().cycle() {
         match listener.accept().await {
             Ok((stream, peer)) => {
-                if let Some(seat) = Seat::take(&shared) {
+                if let Some(permit) = Permit::take(&shared) {
                     let Ok(stream) = stream.into_std() else { continue };
-                    let entrance = handler.clone();
+                    let handler = handler.clone();
                     runtime.spawn(async move {
                         let _ = stream.set_nodelay(true);
                         let Ok(stream) = TcpStream::from_std(stream) else { return };
-                        entrance.enter(Accepted { stream, peer, seat }).await;
+                        handler.handle_connection(Accepted { stream, peer, permit }).await;
                     });
                     continue;
                 }

@@ -22,10 +22,10 @@ use tokio::time::{sleep, timeout};
 use tokio_rustls::server::TlsStream;
 
 use super::limits::Limit;
-use super::socket::{Seat, Socket};
+use super::socket::{Permit, Socket};
 use super::watch::{Awaited, CURRENT, Watched};
 use super::{Handler, Problem};
-use crate::net::Wire;
+use crate::net::Coalescing;
 
 /// Longer than clients keep an idle connection, so that they close first and lose no request.
 const IDLE_TIMEOUT: Duration = Duration::from_secs(300);
@@ -40,12 +40,12 @@ pub(super) const LINGER: Duration = Duration::from_secs(1);
 pub struct Accepted {
     pub stream: TcpStream,
     pub(super) peer: SocketAddr,
-    pub(super) seat: Seat,
+    pub(super) permit: Permit,
 }
 
 impl Accepted {
     pub fn read_timeout(&self) -> Duration {
-        self.seat.0.limits.read_timeout
+        self.permit.0.limits.read_timeout
     }
 
     /// Answers with nothing further read, and closes.
@@ -60,9 +60,9 @@ impl Accepted {
         socket
     }
 
-    /// Puts it under the listener's limits on time, for [`converse`].
+    /// Puts it under the listener's limits on time, for [`serve_http`].
     pub fn into_socket(self) -> Socket {
-        Socket::new(self.stream, self.peer, self.seat)
+        Socket::new(self.stream, self.peer, self.permit)
     }
 }
 
@@ -84,9 +84,9 @@ impl Transport for Box<TlsStream<Socket>> {
 }
 
 /// Serves a connection's requests, and returns how many there were.
-pub async fn converse(transport: impl Transport, handler: &impl Handler) -> u32 {
+pub async fn serve_http(transport: impl Transport, handler: &impl Handler) -> u32 {
     let socket = transport.socket();
-    let (shared, watch, peer) = (socket.seat.0.clone(), socket.watch.clone(), socket.peer);
+    let (shared, watch, peer) = (socket.permit.0.clone(), socket.watch.clone(), socket.peer);
     let service = service_fn(|request: Request<Incoming>| {
         let watch = &watch;
         watch.note_request();
@@ -98,7 +98,7 @@ pub async fn converse(transport: impl Transport, handler: &impl Handler) -> u32 
     });
     let mut connection = http1::Builder::new()
         .max_header_size(shared.limits.max_header_size)
-        .serve_connection(Wire(TokioIo::new(transport)), service)
+        .serve_connection(Coalescing(TokioIo::new(transport)), service)
         .with_upgrades();
 
     let tick = (shared.limits.read_timeout / TICKS_PER_TIMEOUT).max(SHORTEST_TICK);

@@ -24,7 +24,7 @@ use tokio::runtime;
 use tokio::sync::{Notify, oneshot};
 
 pub use accept::lack_of_descriptors;
-pub use connection::{Accepted, converse};
+pub use connection::{Accepted, serve_http};
 pub use guard::{Guard, new_token};
 pub use limits::{Limit, Limits, Stats};
 pub use listen::{bind, bind_any_port, parse_address};
@@ -47,13 +47,13 @@ pub trait Handler: Send + Sync {
 }
 
 /// Takes new connections. A [`Handler`] serves HTTP on them from the first byte.
-pub trait Entrance: Send + Sync + 'static {
-    fn enter(&self, client: Accepted) -> impl Future<Output = ()> + Send;
+pub trait ConnectionHandler: Send + Sync + 'static {
+    fn handle_connection(&self, client: Accepted) -> impl Future<Output = ()> + Send;
 }
 
-impl<H: Handler + 'static> Entrance for H {
-    async fn enter(&self, client: Accepted) {
-        converse(client.into_socket(), self).await;
+impl<H: Handler + 'static> ConnectionHandler for H {
+    async fn handle_connection(&self, client: Accepted) {
+        serve_http(client.into_socket(), self).await;
     }
 }
 
@@ -80,7 +80,7 @@ impl Server {
     }
 
     /// Starts one thread, runtime and handler for each worker.
-    pub fn start<H: Entrance>(
+    pub fn start<H: ConnectionHandler>(
         listener: TcpListener,
         count: NonZeroUsize,
         limits: Limits,
@@ -92,11 +92,11 @@ impl Server {
         let (drain, emptied) = (Notify::new(), Notify::new());
         let shared = Arc::new(Shared { limits, stats: Arc::default(), drain, emptied });
         let mut server = Self { workers: Vec::new(), accepting: None, shared: shared.clone() };
-        let mut lanes = Vec::new();
+        let mut handlers = Vec::new();
         for index in 0..count.get() {
             let runtime =
                 runtime::Builder::new_current_thread().enable_all().build().context(FAILED)?;
-            lanes.push((runtime.handle().clone(), Arc::new(new_handler())));
+            handlers.push((runtime.handle().clone(), Arc::new(new_handler())));
             let (stop, stopped) = oneshot::channel();
             let work = move || {
                 let _ = runtime.block_on(stopped);
@@ -106,10 +106,10 @@ impl Server {
             let thread = thread::Builder::new().name(format!("worker-{index}")).spawn(work);
             server.workers.push((stop, thread.context(FAILED)?));
         }
-        let first = lanes[0].0.clone();
+        let first = handlers[0].0.clone();
         let _entered = first.enter();
         let listener = tokio::net::TcpListener::from_std(listener)?;
-        server.accepting = Some(first.spawn(accept::accept(listener, lanes, shared)));
+        server.accepting = Some(first.spawn(accept::accept(listener, handlers, shared)));
         Ok(server)
     }
 }

@@ -18,9 +18,9 @@ use super::limits::Limit;
 use super::watch::Watch;
 
 /// One of the connections that the limit allows.
-pub(super) struct Seat(pub(super) Arc<Shared>);
+pub(super) struct Permit(pub(super) Arc<Shared>);
 
-impl Seat {
+impl Permit {
     /// Only the accepting task takes seats, so none is taken between the check and the count.
     pub(super) fn take(shared: &Arc<Shared>) -> Option<Self> {
         (shared.stats.open_connections() < shared.limits.max_connections).then(|| {
@@ -30,7 +30,7 @@ impl Seat {
     }
 }
 
-impl Drop for Seat {
+impl Drop for Permit {
     fn drop(&mut self) {
         if self.0.stats.open.fetch_sub(1, Relaxed) == 1 {
             self.0.emptied.notify_one();
@@ -39,8 +39,8 @@ impl Drop for Seat {
 }
 
 pub struct Socket {
-    // Before the stream, so that a client that sees the close finds the seat free.
-    pub(super) seat: Seat,
+    // Before the stream, so that a client that sees the close finds the permit free.
+    pub(super) permit: Permit,
     stream: TcpStream,
     pub(super) peer: SocketAddr,
     pub(super) watch: Arc<Watch>,
@@ -54,10 +54,10 @@ pub struct Socket {
 }
 
 impl Socket {
-    pub(super) fn new(stream: TcpStream, peer: SocketAddr, seat: Seat) -> Self {
+    pub(super) fn new(stream: TcpStream, peer: SocketAddr, permit: Permit) -> Self {
         let watch = Arc::default();
         Self {
-            seat,
+            permit,
             stream,
             peer,
             watch,
@@ -106,7 +106,7 @@ impl Socket {
 
     #[cold]
     fn poll_stalled(&mut self, cx: &mut Context<'_>) -> Poll<io::Error> {
-        let Shared { limits, stats, .. } = &*self.seat.0;
+        let Shared { limits, stats, .. } = &*self.permit.0;
         let since = *self.blocked_since.get_or_insert_with(Instant::now);
         let timer = self.stall.get_or_insert_with(|| Box::pin(sleep(limits.stall_timeout)));
         loop {

@@ -17,16 +17,16 @@ const SILENCE: Duration = Duration::from_secs(25);
 /// silence too, so the limit is lifted until the server speaks.
 const LEAST_WINDOW: usize = 32 << 10;
 
-pub struct Vigil {
+pub struct LivenessCheck {
     stream: Box<MaybeHttpsStream<Link>>,
     unanswered: usize,
 }
 
-impl Vigil {
+impl LivenessCheck {
     pub fn new(stream: MaybeHttpsStream<Link>) -> Self {
-        let vigil = Self { stream: Box::new(stream), unanswered: 0 };
-        vigil.allow(Some(SILENCE));
-        vigil
+        let check = Self { stream: Box::new(stream), unanswered: 0 };
+        check.allow(Some(SILENCE));
+        check
     }
 
     fn allow(&self, silence: Option<Duration>) {
@@ -59,7 +59,7 @@ fn set_user_timeout(tcp: &TcpStream, silence: Option<Duration>) {
 #[cfg(not(target_os = "linux"))]
 fn set_user_timeout(_: &TcpStream, _: Option<Duration>) {}
 
-impl Read for Vigil {
+impl Read for LivenessCheck {
     fn poll_read(
         mut self: Pin<&mut Self>,
         cx: &mut Context<'_>,
@@ -73,7 +73,7 @@ impl Read for Vigil {
     }
 }
 
-impl Write for Vigil {
+impl Write for LivenessCheck {
     fn poll_write(
         mut self: Pin<&mut Self>,
         cx: &mut Context<'_>,

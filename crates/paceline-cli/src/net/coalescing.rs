@@ -14,9 +14,9 @@ const MAX_JOINED: usize = 16 << 10;
 thread_local!(static JOINED: RefCell<Vec<u8>> = const { RefCell::new(Vec::new()) });
 
 /// Lets hyper queue a body's pieces, where it would copy them to a buffer for each connection.
-pub struct Wire<T>(pub T);
+pub struct Coalescing<T>(pub T);
 
-impl<T: Read + Unpin> Read for Wire<T> {
+impl<T: Read + Unpin> Read for Coalescing<T> {
     fn poll_read(
         mut self: Pin<&mut Self>,
         cx: &mut Context<'_>,
@@ -26,7 +26,7 @@ impl<T: Read + Unpin> Read for Wire<T> {
     }
 }
 
-impl<T: Write + Unpin> Write for Wire<T> {
+impl<T: Write + Unpin> Write for Coalescing<T> {
     fn poll_write(
         mut self: Pin<&mut Self>,
         cx: &mut Context<'_>,

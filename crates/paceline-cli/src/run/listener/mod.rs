@@ -22,7 +22,7 @@ use super::{Hosts, choice};
 use crate::forward::{Connector, Upstream};
 use crate::proxy::{Answer, Forwarder, Route};
 use crate::routing::Mounts;
-use crate::serve::{self, Accepted, Entrance, Guard, Handler, Problem};
+use crate::serve::{self, Accepted, ConnectionHandler, Guard, Handler, Problem};
 pub use base_url::BaseUrl;
 use base_url::Mount;
 
@@ -68,41 +68,41 @@ impl Way {
 }
 
 /// One thread's end of the listener, with that thread's connections.
-pub struct Door(Inside);
+pub struct Listener(State);
 
-struct Inside {
+struct State {
     address: Address,
     guard: Guard,
     hosts: Arc<Hosts>,
     mounts: Mounts<Mount>,
     /// By the address of their route, which they keep alive.
     forwarders: Mutex<HashMap<(usize, Way), Arc<Forwarder>>>,
-    passers: pass::Clients,
+    passthroughs: pass::Clients,
 }
 
-impl Door {
+impl Listener {
     pub fn new(address: Address, hosts: Arc<Hosts>, base_urls: &[Arc<BaseUrl>]) -> Self {
-        Self(Inside {
+        Self(State {
             guard: Guard::new(address.socket, Vec::new()),
             address,
             hosts,
             mounts: base_urls.iter().flat_map(BaseUrl::mounts).collect(),
             forwarders: Mutex::default(),
-            passers: pass::Clients::default(),
+            passthroughs: pass::Clients::default(),
         })
     }
 }
 
-impl Entrance for Door {
-    async fn enter(&self, client: Accepted) {
+impl ConnectionHandler for Listener {
+    async fn handle_connection(&self, client: Accepted) {
         match connect::is_next(&client).await {
             true => Box::pin(connect::serve(client, &self.0)).await,
-            false => drop(serve::converse(client.into_socket(), &self.0).await),
+            false => drop(serve::serve_http(client.into_socket(), &self.0).await),
         }
     }
 }
 
-impl Inside {
+impl State {
     fn forwarder(&self, route: &Arc<Route>, way: Way) -> Arc<Forwarder> {
         let mut forwarders = self.forwarders.lock().unwrap_or_else(PoisonError::into_inner);
         let new = if way == Way::Direct { Forwarder::direct } else { Forwarder::new };
@@ -129,7 +129,7 @@ impl Inside {
 }
 
 /// Requests that come outside a tunnel: for a base URL, or for any URL, as to a proxy.
-impl Handler for Inside {
+impl Handler for State {
     type Body = Either<Answer, pass::Body>;
 
     async fn handle(&self, request: Request<Incoming>, _: SocketAddr) -> Response<Self::Body> {
@@ -149,7 +149,7 @@ impl Handler for Inside {
             }
             None => {
                 self.hosts.unpaced.add(origin.authority(), 1);
-                self.passers.forward(&origin, way, request).await.map(Either::Right)
+                self.passthroughs.forward(&origin, way, request).await.map(Either::Right)
             }
         }
     }

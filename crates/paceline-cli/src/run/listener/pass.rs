@@ -18,12 +18,12 @@ use crate::serve::BoxError;
 /// Origins to which connections are kept. Past it, all are closed.
 const MOST_ORIGINS: usize = 256;
 
-pub type Body = Either<Relay<Download>, Severed>;
+pub type Body = Either<Relay<Download>, Aborted>;
 
 /// A body that fails at once, which closes the connection before the head is written.
-pub struct Severed;
+pub struct Aborted;
 
-impl hyper::body::Body for Severed {
+impl hyper::body::Body for Aborted {
     type Data = Bytes;
     type Error = BoxError;
 
@@ -35,10 +35,10 @@ impl hyper::body::Body for Severed {
     }
 }
 
-type Passer = Arc<(Destination, Client<Incoming>)>;
+type Passthrough = Arc<(Destination, Client<Incoming>)>;
 
 #[derive(Default)]
-pub struct Clients(Mutex<HashMap<(String, Way), Passer>>);
+pub struct Clients(Mutex<HashMap<(String, Way), Passthrough>>);
 
 impl Clients {
     pub async fn forward(
@@ -51,7 +51,7 @@ impl Clients {
             Ok(response) => response.map(Either::Left),
             // Alone, the client would get no response either.
             Err(_) => {
-                let mut response = Response::new(Either::Right(Severed));
+                let mut response = Response::new(Either::Right(Aborted));
                 *response.status_mut() = StatusCode::BAD_GATEWAY;
                 response
             }
@@ -64,7 +64,7 @@ impl Clients {
         way: Way,
         mut request: Request<Incoming>,
     ) -> Result<Response<Relay<Download>>, BoxError> {
-        let (to, client) = &*self.passer(origin, way)?;
+        let (to, client) = &*self.passthrough(origin, way)?;
         let upgrade = Upgrade::take(&mut request);
         to.address(&mut request).or(Err("the target is not a path"))?;
         if upgrade.is_some() {
@@ -77,17 +77,17 @@ impl Clients {
         Ok(response)
     }
 
-    fn passer(&self, origin: &Upstream, way: Way) -> anyhow::Result<Passer> {
-        let mut passers = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+    fn passthrough(&self, origin: &Upstream, way: Way) -> anyhow::Result<Passthrough> {
+        let mut passthroughs = self.0.lock().unwrap_or_else(PoisonError::into_inner);
         let name = (origin.to_string(), way);
-        if let Some(passer) = passers.get(&name) {
-            return Ok(passer.clone());
+        if let Some(passthrough) = passthroughs.get(&name) {
+            return Ok(passthrough.clone());
         }
-        if passers.len() == MOST_ORIGINS {
-            passers.clear();
+        if passthroughs.len() == MOST_ORIGINS {
+            passthroughs.clear();
         }
         let to = Destination::as_written(String::new(), origin, upstream_roots)?;
         let client = way.of(to.connector.clone()).wary_client();
-        Ok(passers.entry(name).or_insert(Arc::new((to, client))).clone())
+        Ok(passthroughs.entry(name).or_insert(Arc::new((to, client))).clone())
     }
 }

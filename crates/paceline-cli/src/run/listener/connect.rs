@@ -14,7 +14,7 @@ use tokio::net::TcpStream;
 use tokio::time::timeout;
 use tokio_util::io::InspectReader;
 
-use super::{Inside, Way, challenge, intercept};
+use super::{State, Way, challenge, intercept};
 use crate::forward::{Connector, Upstream, root_cause};
 use crate::run::choice::origin;
 use crate::run::trust::upstream_roots;
@@ -46,9 +46,9 @@ pub async fn is_next(client: &Accepted) -> bool {
     matches!(peeked, Ok(Ok(length @ 1..)) if b"CON".starts_with(&start[..length]))
 }
 
-pub async fn serve(mut client: Accepted, door: &Inside) {
+pub async fn serve(mut client: Accepted, listener: &State) {
     let head = timeout(client.read_timeout(), read_head(&mut client.stream)).await;
-    let connect = head.ok().and_then(Result::ok).and_then(|head| Connect::parse(&head, door));
+    let connect = head.ok().and_then(Result::ok).and_then(|head| Connect::parse(&head, listener));
     let origins = connect.as_ref().and_then(|connect| {
         origin(true, &connect.authority).zip(origin(false, &connect.authority))
     });
@@ -57,9 +57,10 @@ pub async fn serve(mut client: Accepted, door: &Inside) {
         return client.refuse(problem.into_response()).await;
     };
     let Some(way) = connect.way else { return client.refuse(challenge()).await };
-    let is_chosen = door.hosts.covers(&secure) && !door.is_own(&secure) && !connect.is_distrustful;
+    let is_chosen =
+        listener.hosts.covers(&secure) && !listener.is_own(&secure) && !connect.is_distrustful;
     if !is_chosen {
-        return tunnel(client, door, way, &secure, &[], !connect.is_quiet).await;
+        return tunnel(client, listener, way, &secure, &[], !connect.is_quiet).await;
     }
     if !connect.is_quiet && client.stream.write_all(ESTABLISHED).await.is_err() {
         return;
@@ -71,12 +72,12 @@ pub async fn serve(mut client: Accepted, door: &Inside) {
         Err(_) => 0,
     };
     let declined = match &start[..length] {
-        [TLS_HANDSHAKE, ..] => intercept::tls(client, door, way, &secure).await,
-        start if is_http1(start) => intercept::plain(client, door, way, &plain).await,
+        [TLS_HANDSHAKE, ..] => intercept::tls(client, listener, way, &secure).await,
+        start if is_http1(start) => intercept::plain(client, listener, way, &plain).await,
         _ => Some((client, Vec::new())),
     };
     if let Some((client, read)) = declined {
-        tunnel(client, door, way, &secure, &read, false).await;
+        tunnel(client, listener, way, &secure, &read, false).await;
     }
 }
 
@@ -102,7 +103,7 @@ async fn read_head(stream: &mut TcpStream) -> io::Result<Vec<u8>> {
 }
 
 impl Connect {
-    fn parse(head: &[u8], door: &Inside) -> Option<Self> {
+    fn parse(head: &[u8], listener: &State) -> Option<Self> {
         let mut headers = [httparse::EMPTY_HEADER; 64];
         let mut request = httparse::Request::new(&mut headers);
         request.parse(head).ok().filter(|_| request.method == Some("CONNECT"))?;
@@ -114,7 +115,7 @@ impl Connect {
         let is_git = agent.starts_with(b"git/") && std::env::var_os("GIT_SSL_CAINFO").is_none();
         Some(Self {
             authority: request.path?.parse().ok().filter(|it: &Authority| it.port().is_some())?,
-            way: header("proxy-authorization").and_then(|it| door.address.admit(it)),
+            way: header("proxy-authorization").and_then(|it| listener.address.admit(it)),
             is_quiet: header(QUIET).is_some(),
             is_distrustful: is_git || agent.starts_with(b"Wget/"),
         })
@@ -124,15 +125,15 @@ impl Connect {
 /// Joins the client to its host, to which `read` is sent first.
 async fn tunnel(
     mut client: Accepted,
-    door: &Inside,
+    listener: &State,
     way: Way,
     to: &Upstream,
     read: &[u8],
     answers: bool,
 ) {
-    let is_own = door.is_own(to);
+    let is_own = listener.is_own(to);
     let turns =
-        if is_own { Default::default() } else { door.hosts.unpaced.counter(to.authority()) };
+        if is_own { Default::default() } else { listener.hosts.unpaced.counter(to.authority()) };
     let dial = async { way.of(Connector::new(to, upstream_roots)?).dial().await };
     let mut server = match dial.await {
         Ok(server) => TokioIo::new(server),

@@ -8,7 +8,7 @@ const LINES_PER_SECOND: u32 = 10;
 
 /// Bounds the lines of one kind.
 #[derive(Default)]
-pub struct Ration(Mutex<Second>);
+pub struct LogLimiter(Mutex<Second>);
 
 #[derive(Default)]
 struct Second {
@@ -17,7 +17,7 @@ struct Second {
     skipped: u64,
 }
 
-impl Ration {
+impl LogLimiter {
     /// Allows a line or not. An allowed one comes with the number skipped before it, if any were.
     pub fn take(&self) -> Option<Option<u64>> {
         self.take_at(Instant::now())
@@ -43,8 +43,8 @@ mod tests {
 
     #[test]
     fn a_storm_is_cut_short_and_the_next_line_says_by_how_much() {
-        let (ration, now) = (Ration::default(), Instant::now());
-        assert_eq!((0..1000).filter_map(|_| ration.take_at(now)).count(), 10);
-        assert_eq!(ration.take_at(now + Duration::from_secs(1)), Some(Some(990)));
+        let (limiter, now) = (LogLimiter::default(), Instant::now());
+        assert_eq!((0..1000).filter_map(|_| limiter.take_at(now)).count(), 10);
+        assert_eq!(limiter.take_at(now + Duration::from_secs(1)), Some(Some(990)));
     }
 }

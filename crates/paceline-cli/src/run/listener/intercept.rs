@@ -14,11 +14,11 @@ use tokio::net::TcpStream;
 use tokio::time::timeout;
 use tokio_rustls::server::StartHandshake;
 
-use super::{Inside, Way};
+use super::{State, Way};
 use crate::forward::Upstream;
 use crate::proxy::Answer;
 use crate::run::hosts::Host;
-use crate::serve::{Accepted, Handler, SHOULD_RETRY, converse};
+use crate::serve::{Accepted, Handler, SHOULD_RETRY, serve_http};
 
 /// How long a first client waits while we try the host's own TLS. It is within the 5 s that the
 /// SDKs allow for connecting.
@@ -34,18 +34,18 @@ pub type Declined = (Accepted, Vec<u8>);
 
 pub async fn plain(
     client: Accepted,
-    door: &Inside,
+    listener: &State,
     way: Way,
     origin: &Upstream,
 ) -> Option<Declined> {
-    let Some(host) = door.hosts.find(origin).await else { return Some((client, Vec::new())) };
-    converse(client.into_socket(), &StandIn { door, way, host: &host }).await;
+    let Some(host) = listener.hosts.find(origin).await else { return Some((client, Vec::new())) };
+    serve_http(client.into_socket(), &Interceptor { listener, way, host: &host }).await;
     None
 }
 
 pub async fn tls(
     mut client: Accepted,
-    door: &Inside,
+    listener: &State,
     way: Way,
     origin: &Upstream,
 ) -> Option<Declined> {
@@ -53,9 +53,9 @@ pub async fn tls(
     let hello = timeout(patience, read_hello(&mut client.stream, &mut read)).await;
     let hello = hello.ok().flatten().filter(offers_http1);
     let Some(hello) = hello else { return Some((client, read)) };
-    let Some(host) = door.hosts.find(origin).await else { return Some((client, read)) };
+    let Some(host) = listener.hosts.find(origin).await else { return Some((client, read)) };
     // The client cannot be handed over once it has our certificate, so the host's is tried first.
-    let forwarder = door.forwarder(host.route("/"), way);
+    let forwarder = listener.forwarder(host.route("/"), way);
     host.vetted
         .get_or_init(async || drop(timeout(VETTING_PATIENCE, forwarder.warm_up()).await))
         .await;
@@ -65,7 +65,7 @@ pub async fn tls(
         false => timeout(VETTING_PATIENCE, host.first_handshakes.lock()).await.ok(),
     };
     let turn = turn.filter(|_| !host.is_trusted.load(Relaxed));
-    let config = host.tls(&door.hosts.authority).filter(|_| !host.is_tunnelled());
+    let config = host.tls(&listener.hosts.authority).filter(|_| !host.is_tunnelled());
     let Some(config) = config else { return Some((client, read)) };
 
     let began = Instant::now();
@@ -77,7 +77,8 @@ pub async fn tls(
         Ok(Ok(stream)) => {
             host.is_trusted.store(true, Relaxed);
             drop(turn);
-            let requests = converse(Box::new(stream), &StandIn { door, way, host: &host }).await;
+            let requests =
+                serve_http(Box::new(stream), &Interceptor { listener, way, host: &host }).await;
             // The first may have been a check that the host is up.
             requests == 0 && is_suspect() && host.had_hang_up.swap(true, Relaxed)
         }
@@ -117,17 +118,17 @@ fn is_about_tls(error: &io::Error) -> bool {
     error.get_ref().is_some_and(|cause| cause.is::<rustls::Error>())
 }
 
-struct StandIn<'a> {
-    door: &'a Inside,
+struct Interceptor<'a> {
+    listener: &'a State,
     way: Way,
     host: &'a Host,
 }
 
-impl Handler for StandIn<'_> {
+impl Handler for Interceptor<'_> {
     type Body = Answer;
 
     async fn handle(&self, request: Request<Incoming>, _: SocketAddr) -> Response<Answer> {
-        let forwarder = self.door.forwarder(self.host.route(request.uri().path()), self.way);
+        let forwarder = self.listener.forwarder(self.host.route(request.uri().path()), self.way);
         let mut response = forwarder.forward(request).await;
         let has_failed = response.status().as_u16() >= 400;
         if has_failed && self.host.origin.is_tls() && self.host.needs_clients_tls() {
