@@ -173,7 +173,12 @@ impl Estimate {
             return Some(next);
         }
         let (secs, refused) = ((next.at - self.at).max(0.0), next.refused - self.refused);
-        next.count(secs, next.sent - self.sent - refused, refused > 0.0);
+        let accepted = next.sent - self.sent - refused;
+        next.count(secs, accepted, refused > 0.0);
+        // A debt is repaid only at the server's rate, which would put off a cut that is overdue.
+        if self.rate > 0.0 && self.secs > LONGEST_STEP_SECS && refused > accepted + NOISE_SENDS {
+            next.accepted = next.accepted.max(0.0);
+        }
         // A pace that has brought a wait has not earned a rise.
         if self.wait_secs > 0.0 {
             (next.climbed_secs, next.paced) = (self.climbed_secs, self.paced);
