@@ -28,7 +28,8 @@ pub(crate) enum Evidence {
     NewCall,
     /// The call had failed before, and nothing has succeeded since.
     SameCall,
-    /// The call keeps failing while others succeed, so the fault is its own.
+    /// The call keeps failing while others succeed, so the fault is its own. With a success, the
+    /// call had been refused in that way.
     None,
 }
 
@@ -77,7 +78,7 @@ impl Retries {
         }
     }
 
-    /// Records a failure or a refusal of the key's send `number`, and tells whether it speaks of
+    /// Records the result of the key's send `number`, and tells whether it speaks of
     /// the server or only of this call.
     pub fn weigh(&mut self, class: Class, number: u64, line: &Situation) -> Evidence {
         if class == Class::RateLimited {
@@ -88,6 +89,9 @@ impl Retries {
             self.is_singled_out =
                 others_pass && self.refusals_while_others_pass > REFUSALS_TO_SINGLE_OUT;
             if self.is_singled_out { Evidence::None } else { Evidence::NewCall }
+        } else if !class.is_failure() {
+            let was_singled_out = self.refusals_while_others_pass > REFUSALS_TO_SINGLE_OUT;
+            if was_singled_out { Evidence::None } else { Evidence::NewCall }
         } else if self.failures == 0 {
             Evidence::NewCall
         } else if line.newest_success > self.first_failed_after {

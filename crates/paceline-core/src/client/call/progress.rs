@@ -268,10 +268,10 @@ impl Progress {
         }
         let timeout = attempt_timeout.or(settings.attempt_timeout);
         let timeout_used = timeout.map_or(0.0, |most| sent.secs_out(now) / most.as_secs_f64());
-        let evidence = match class {
-            Class::Success | Class::Permanent => Evidence::NewCall,
-            _ => self.retries().weigh(class, sent.key_number, &scheduler.situation(key, cost)),
-        };
+        let retries = self.history.as_mut().and_then(|history| history.retries.as_mut());
+        let evidence = retries.map_or(Evidence::NewCall, |retries| {
+            retries.weigh(class, sent.key_number, &scheduler.situation(key, cost))
+        });
         scheduler.learn(&Report { key, cost, sent, verdict, evidence, timeout_used });
         match class {
             Class::Success => {

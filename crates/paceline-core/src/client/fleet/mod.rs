@@ -19,6 +19,8 @@ use crate::types::{Class, Moment};
 
 /// The most keys whose rates a line shares: as many as its claims renew well within a lease.
 const MOST_SHARED: usize = 512;
+/// Once a singled-out call has passed, no call is taken to be at fault for this many successes.
+const REPRIEVE: u32 = 20;
 /// A key unused for this long is no longer claimed. Its next call claims it again.
 const IDLE_AFTER: Duration = Duration::from_secs(10);
 
@@ -94,9 +96,17 @@ impl Link {
 
     /// The scope has learned from the reply.
     pub fn on_reply(&mut self, report: &Report<'_>, scope: &mut Scope, now: Moment) {
-        // A call that is refused while others pass says nothing about the pace.
-        let is_refusal =
-            report.verdict.class == Class::RateLimited && report.evidence != Evidence::None;
+        // A call that is refused while others pass says nothing about the pace, unless such calls
+        // pass too. A flood singles out every call, and their sends would all count as accepted.
+        let mut is_excused = report.evidence == Evidence::None;
+        if let Some(shared) = self.shared.get_mut(&report.key) {
+            if report.verdict.class == Class::Success {
+                shared.reprieve =
+                    if is_excused { REPRIEVE } else { shared.reprieve.saturating_sub(1) };
+            }
+            is_excused &= shared.reprieve == 0;
+        }
+        let is_refusal = report.verdict.class == Class::RateLimited && !is_excused;
         if is_refusal && !scope.pacing.is_learning(now) {
             scope.slow_start.on_lone_refusal(&scope.traffic);
         }

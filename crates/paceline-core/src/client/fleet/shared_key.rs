@@ -69,6 +69,8 @@ impl KeyNews {
 #[derive(Debug, Default)]
 pub(super) struct SharedKey {
     pub counts: SendCounts,
+    /// For this many more successes, the refusals of singled-out calls count too.
+    pub reprieve: u32,
     news: KeyNews,
     /// The note's version, and when that was first seen.
     seen: (u64, Moment),
