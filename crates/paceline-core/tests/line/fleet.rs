@@ -247,7 +247,9 @@ fn a_probe_that_finds_a_wait_mistaken_frees_the_whole_fleet() {
     fleet.run_for(secs(20));
     fleet.keep_busy();
     let sends = fleet.sends_in(secs(30));
-    assert!(sends.iter().all(|&sends| sends > 10), "{sends:?}");
+    // The first member's replies take twenty times as long.
+    assert!(sends[0] > 245, "{sends:?}");
+    assert_near(&sends[1..], &[9_000; 2]);
 }
 
 /// Queues calls on a hidden bucket of `per_second`, and returns a count of the cost accepted.
@@ -289,7 +291,7 @@ fn a_learned_rate_is_well_used_with_mixed_costs() {
         let sends = fleet.sends_in(secs(60));
         let used = accepted.get() / (60.0 * 3_000.0);
         assert!(
-            used > 0.9 && sends.iter().all(|&it| (400..1_200).contains(&it)),
+            used > 0.98 && sends.iter().all(|&it| (630..880).contains(&it)),
             "{used}, {sends:?}"
         );
         assert!(fleet.sims.iter().all(|sim| sim.lost() == 0));
@@ -306,7 +308,7 @@ fn members_allowances_add_up_to_the_learned_rate() {
         fleet.run_for(secs(1));
         sum += fleet.sims.iter().map(|sim| sim.snapshot().allowed_rate.unwrap()).sum::<f64>();
     }
-    assert!((45.0..58.0).contains(&(sum / 30.0)), "{}", sum / 30.0);
+    assert!((48.5..52.5).contains(&(sum / 30.0)), "{}", sum / 30.0);
 }
 
 #[test]
@@ -315,7 +317,7 @@ fn absurd_numbers_in_a_note_bring_neither_a_freeze_nor_a_flood() {
     const RATE_FIELD: usize = 3;
     let mut stuck = Vec::new();
     for field in 0..FIELDS {
-        for number in [f64::NAN, -9e14, 1e-300, 9e14] {
+        for number in [f64::NAN, -9e14, 1e-300, 1e6, 9e14] {
             let mut fleet = Fleet::new(2, &[BULK]);
             let mut fields = [0.0; FIELDS];
             fields[RATE_FIELD] = 50.0;
@@ -332,7 +334,7 @@ fn absurd_numbers_in_a_note_bring_neither_a_freeze_nor_a_flood() {
             accepted.set(0.0);
             let sends: usize = fleet.sends_in(secs(10)).iter().sum();
             let accepted = accepted.get();
-            if accepted < 300.0 || sends > 2_000 {
+            if accepted < 480.0 || sends > 525 {
                 stuck.push((field, number, accepted, sends));
             }
         }

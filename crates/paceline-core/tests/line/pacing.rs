@@ -40,7 +40,7 @@ fn a_healthy_line_adds_no_delay_and_counts_every_call() {
 fn the_rate_is_learned_from_bare_refusals() {
     let mut sim = Sim::new(&[BULK], limited());
     let took = time_job(&mut sim, 64, 2000);
-    assert!(took < secs(65) && sim.sends.len() < 2300, "{took:?}, {}", sim.sends.len());
+    assert!(took < secs(51) && sim.sends.len() < 2060, "{took:?}, {}", sim.sends.len());
 }
 
 #[test]
@@ -50,7 +50,7 @@ fn one_stray_refusal_does_not_teach_a_tiny_rate() {
             reply(if sent.index == stray { RateLimited } else { Success })
         });
         let took = time_job(&mut sim, 10, 2000);
-        assert!(took < secs(30), "{took:?} after a refusal of send {stray}");
+        assert!(took < secs(21), "{took:?} after a refusal of send {stray}");
     }
 }
 
@@ -138,11 +138,13 @@ fn waste_with_mixed_costs(seed: u64, counts_cost: bool, reports: bool) -> f64 {
 
 #[test]
 fn costs_that_differ_fortyfold_waste_little_whatever_the_quota_counts() {
-    for (counts_cost, reports) in [(true, true), (true, false), (false, false)] {
+    for (counts_cost, reports, mean) in
+        [(true, true, 0.007), (true, false, 0.023), (false, false, 0.034)]
+    {
         let wastes: Vec<f64> =
             (0..12).map(|seed| waste_with_mixed_costs(seed, counts_cost, reports)).collect();
         assert!(
-            wastes.iter().all(|&waste| waste <= 0.10),
+            wastes.iter().all(|&waste| waste <= 0.10) && wastes.iter().sum::<f64>() / 12.0 <= mean,
             "{counts_cost}, {reports}: {wastes:.3?}"
         );
     }
