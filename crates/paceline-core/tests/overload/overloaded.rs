@@ -74,9 +74,16 @@ fn measure(kind: Kind, spread: Spread) -> [Figures; 7] {
     })
 }
 
+fn mean(shares: &[f64]) -> f64 {
+    shares.iter().sum::<f64>() / shares.len() as f64
+}
+
 /// The target is 0.9 throughout. Lower bars keep what is reached where it is missed.
-fn assert_goodput(kind: Kind, spread: Spread, short: f64, settled: f64) {
-    for figures in measure(kind, spread) {
+/// One size's `short` is noisy, so the close bar is on the mean of all sizes.
+fn assert_goodput(kind: Kind, spread: Spread, mean_short: f64, short: f64, settled: f64) {
+    let sizes = measure(kind, spread);
+    assert!(mean(&sizes.each_ref().map(|it| it.short)) >= mean_short, "{sizes:?}");
+    for figures in sizes {
         // At 20 a second, the evidence alone takes a tenth of the run.
         let short = if figures.capacity > 20.0 { short } else { short - 0.2 };
         assert!(figures.short >= short && figures.settled >= settled, "{figures:?}");
@@ -87,38 +94,38 @@ fn assert_goodput(kind: Kind, spread: Spread, short: f64, settled: f64) {
 
 #[test]
 fn workers_with_a_queue_stay_useful() {
-    assert_goodput(Kind::Fifo, Spread::Narrow, 0.9, 0.95);
-    assert_goodput(Kind::Fifo, Spread::Exponential, 0.8, 0.9);
+    assert_goodput(Kind::Fifo, Spread::Narrow, 0.93, 0.9, 0.95);
+    assert_goodput(Kind::Fifo, Spread::Exponential, 0.84, 0.8, 0.9);
 }
 
 #[test]
 fn an_upstream_that_refuses_stays_useful() {
-    assert_goodput(Kind::Refusing, Spread::Narrow, 0.9, 0.9);
-    assert_goodput(Kind::Refusing, Spread::Exponential, 0.9, 0.9);
+    assert_goodput(Kind::Refusing, Spread::Narrow, 0.98, 0.9, 0.9);
+    assert_goodput(Kind::Refusing, Spread::Exponential, 0.97, 0.9, 0.9);
 }
 
 #[test]
 fn a_shared_processor_recovers() {
-    assert_goodput(Kind::Sharing, Spread::Narrow, 0.55, 0.93);
-    assert_goodput(Kind::Sharing, Spread::Exponential, 0.55, 0.9);
+    assert_goodput(Kind::Sharing, Spread::Narrow, 0.72, 0.55, 0.93);
+    assert_goodput(Kind::Sharing, Spread::Exponential, 0.68, 0.55, 0.9);
 }
 
 #[test]
 fn an_upstream_that_thrashes_recovers() {
-    assert_goodput(Kind::Thrashing, Spread::Narrow, 0.6, 0.92);
-    assert_goodput(Kind::Thrashing, Spread::Exponential, 0.6, 0.85);
+    assert_goodput(Kind::Thrashing, Spread::Narrow, 0.74, 0.6, 0.92);
+    assert_goodput(Kind::Thrashing, Spread::Exponential, 0.7, 0.6, 0.85);
 }
 
 #[test]
 fn an_upstream_that_loses_efficiency_recovers() {
-    assert_goodput(Kind::Collapsing, Spread::Narrow, 0.5, 0.9);
-    assert_goodput(Kind::Collapsing, Spread::Exponential, 0.55, 0.87);
+    assert_goodput(Kind::Collapsing, Spread::Narrow, 0.65, 0.5, 0.9);
+    assert_goodput(Kind::Collapsing, Spread::Exponential, 0.64, 0.55, 0.87);
 }
 
 #[test]
 fn an_upstream_that_keeps_abandoned_work_recovers() {
-    assert_goodput(Kind::Stubborn, Spread::Narrow, 0.45, 0.9);
-    assert_goodput(Kind::Stubborn, Spread::Exponential, 0.4, 0.8);
+    assert_goodput(Kind::Stubborn, Spread::Narrow, 0.52, 0.45, 0.9);
+    assert_goodput(Kind::Stubborn, Spread::Exponential, 0.57, 0.4, 0.8);
 }
 
 /// Goodput over the first ten patiences of a surge from half of capacity, for each size.
@@ -137,21 +144,28 @@ fn surge_goodputs(kind: Kind, spread: Spread) -> [f64; 7] {
 
 #[test]
 fn a_surge_is_met_before_a_quick_upstream_loses_much() {
+    // For quick upstreams and then slow ones: bars on the mean of the sizes, and on the least.
     let bars = [
-        (Kind::Fifo, 0.9, 0.5),
-        (Kind::Refusing, 0.95, 0.95),
-        (Kind::Sharing, 0.85, 0.4),
-        (Kind::Thrashing, 0.75, 0.6),
-        (Kind::Collapsing, 0.8, 0.65),
-        (Kind::Stubborn, 0.35, 0.0),
+        (Kind::Fifo, (0.95, 0.9), (0.81, Some(0.5))),
+        (Kind::Refusing, (0.98, 0.95), (0.98, Some(0.95))),
+        (Kind::Sharing, (0.93, 0.85), (0.67, Some(0.4))),
+        (Kind::Thrashing, (0.88, 0.75), (0.77, Some(0.6))),
+        (Kind::Collapsing, (0.89, 0.8), (0.74, Some(0.65))),
+        // A slow one spends these ten patiences on abandoned work, and some sizes get nothing.
+        (Kind::Stubborn, (0.73, 0.35), (0.06, None)),
     ];
-    for (kind, quick, slow) in bars {
+    for (kind, (quick_mean, quick_least), (slow_mean, slow_least)) in bars {
+        let (mut quick, mut slow) = (Vec::new(), Vec::new());
         for spread in [Spread::Narrow, Spread::Exponential] {
             for (share, size) in surge_goodputs(kind, spread).into_iter().zip(SIZES) {
                 let is_quick = size.0 as f64 / size.1 >= 500.0;
-                assert!(share >= if is_quick { quick } else { slow }, "{kind:?} {size:?}: {share}");
+                let least = if is_quick { Some(quick_least) } else { slow_least };
+                assert!(least.is_none_or(|least| share >= least), "{kind:?} {size:?}: {share}");
+                if is_quick { &mut quick } else { &mut slow }.push(share);
             }
         }
+        assert!(mean(&quick) >= quick_mean, "{kind:?}: {quick:.2?}");
+        assert!(mean(&slow) >= slow_mean, "{kind:?}: {slow:.2?}");
     }
 }
 
@@ -186,7 +200,7 @@ fn goodput_returns_after_an_outage() {
             Scenario { workers, secs: 35.0, ..overloaded(kind, MIDDLING, Spread::Narrow) };
         least_goodput("outage", &scenario, 17.0, 400.0)
     });
-    assert!(least.iter().all(|&share| share >= 0.9));
+    assert!(least.iter().all(|&share| share >= 0.97));
 }
 
 #[test]
@@ -198,12 +212,12 @@ fn a_surge_is_met_and_the_limit_is_lifted_after_it() {
         assert_eq!(Scenario { secs: 25.0, ..surge }.run(0).door.snapshot().limit, None);
         least
     });
-    assert!(least.iter().zip([0.95, 0.95, 0.75, 0.95]).all(|(&share, bar)| share >= bar));
+    assert!(least.iter().zip([0.95, 0.95, 0.78, 0.98]).all(|(&share, bar)| share >= bar));
 }
 
 #[test]
 fn a_mild_overload_is_met_too() {
     let rates = vec![(0.0, 480.0)];
     let mild = Scenario { rates, secs: 30.0, ..overloaded(Kind::Fifo, MIDDLING, Spread::Narrow) };
-    assert!(least_goodput("mild", &mild, 0.0, 400.0) >= 0.9);
+    assert!(least_goodput("mild", &mild, 0.0, 400.0) >= 0.97);
 }
