@@ -64,5 +64,6 @@ fn paceline_wastes_far_less_than_the_best_rival_on_small_random_jobs() {
     let score = Score::of(&trials, "all", "all");
     assert!(score.scenarios >= 100, "{score:?}");
     assert_eq!(score.lost, 0);
-    assert!(score.mean_ratio.unwrap() <= 0.4, "{score:?}");
+    // These scenarios give 0.235, give or take 2% with the line's random draws.
+    assert!(score.mean_ratio.unwrap() <= 0.253, "{score:?}");
 }

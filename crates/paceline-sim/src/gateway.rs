@@ -122,7 +122,7 @@ mod tests {
     fn with_turns_an_sdk_finishes_the_job_in_time() {
         for scenario in [Requests::Distinct, Requests::Identical].into_iter().flat_map(variants) {
             let (lost, time) = worst(&scenario);
-            assert!(lost <= 6 && time <= 1.1, "lost {lost} in {time}x: {scenario:?}");
+            assert!(lost == 0 && time <= 1.02, "lost {lost} in {time}x: {scenario:?}");
         }
     }
 
@@ -132,7 +132,7 @@ mod tests {
             let (lost, time) = worst(&scenario);
             // The longer the trip, the more likely a new request takes a returner's turn.
             let most = if scenario.api.round_trip < 0.01 { 24 } else { 110 };
-            assert!(lost <= most && time <= 1.1, "lost {lost} in {time}x: {scenario:?}");
+            assert!(lost <= most && time <= 1.02, "lost {lost} in {time}x: {scenario:?}");
         }
     }
 

@@ -39,9 +39,11 @@ fn play(change: impl Fn(&mut Scenario)) -> impl Iterator<Item = (f64, Record)> {
 }
 
 #[track_caller]
-fn assert_waste_at_most(most: f64, change: impl Fn(&mut Scenario)) {
+fn assert_waste_at_most(mean: f64, most: f64, change: impl Fn(&mut Scenario)) {
     let wastes: Vec<f64> = play(change).map(|(waste, _)| waste).collect();
     assert!(wastes.iter().all(|&waste| waste <= most), "{wastes:.3?}");
+    let measured = wastes.iter().sum::<f64>() / wastes.len() as f64;
+    assert!(measured <= mean, "a mean of {measured:.4}");
 }
 
 fn lose_redis(scenario: &mut Scenario, lasts: f64) {
@@ -50,21 +52,21 @@ fn lose_redis(scenario: &mut Scenario, lasts: f64) {
 
 #[test]
 fn eight_members_waste_little_however_the_job_is_split() {
-    assert_waste_at_most(0.08, |_| {});
-    assert_waste_at_most(0.08, |it| it.job.split = Split::Even);
-    assert_waste_at_most(0.08, |it| {
+    assert_waste_at_most(0.045, 0.08, |_| {});
+    assert_waste_at_most(0.055, 0.08, |it| it.job.split = Split::Even);
+    assert_waste_at_most(0.038, 0.08, |it| {
         (it.job.split, it.job.load) = (Split::Halving, Load::Callers(16))
     });
 }
 
 #[test]
 fn saturated_members_get_equal_shares() {
-    assert!(play(|_| {}).all(|(_, record)| record.fairness() >= 0.95));
+    assert!(play(|_| {}).all(|(_, record)| record.fairness() >= 0.97));
 }
 
 #[test]
 fn a_job_goes_on_when_redis_is_lost() {
-    assert_waste_at_most(0.3, |it| {
+    assert_waste_at_most(0.132, 0.3, |it| {
         it.job.split = Split::Even;
         lose_redis(it, 3_600.0);
     });
@@ -72,7 +74,7 @@ fn a_job_goes_on_when_redis_is_lost() {
 
 #[test]
 fn the_fleet_recovers_when_redis_returns_empty() {
-    assert_waste_at_most(0.1, |it| lose_redis(it, 3.0));
+    assert_waste_at_most(0.053, 0.1, |it| lose_redis(it, 3.0));
 }
 
 #[test]
@@ -81,15 +83,20 @@ fn a_killed_members_share_is_in_use_within_five_seconds() {
         (it.job.clients, it.job.load, it.job.kill_at) = (2, Load::Callers(16), Some(5.0))
     });
     let goodputs: Vec<f64> = runs.map(|(_, record)| record.goodput(9.0, 12.0)).collect();
-    assert!(goodputs.iter().all(|&goodput| goodput > 40.0), "{goodputs:.1?}");
+    assert!(goodputs.iter().all(|&goodput| goodput > 47.0), "{goodputs:.1?}");
 }
 
 #[test]
-fn sharing_is_not_clearly_worse_than_going_alone() {
+fn sharing_wastes_little_and_is_not_clearly_worse_than_going_alone() {
     let changes =
         [vec![], vec![Change { at: 8.0, factor: 0.4 }], vec![Change { at: 8.0, factor: 2.0 }]];
     for (name, hints) in Hints::NAMED {
-        for changes in &changes {
+        let bars = match hints {
+            Hints::None => [0.055, 0.082, 0.25],
+            Hints::RetryAfter | Hints::RoundedQuota => [0.14, 0.21, 0.35],
+            Hints::Quota => [0.051, 0.063, 0.19],
+        };
+        for (changes, most) in changes.iter().zip(bars) {
             let mean = |is_shared: bool| {
                 let runs = play(|it| {
                     (it.api.hints, it.api.changes, it.job.split) =
@@ -99,7 +106,10 @@ fn sharing_is_not_clearly_worse_than_going_alone() {
                 runs.map(|(waste, _)| waste).sum::<f64>() / SEEDS.count() as f64
             };
             let (shared, alone) = (mean(true), mean(false));
-            assert!(shared <= alone + 0.05, "{name}, {changes:?}: {shared:.3} against {alone:.3}");
+            assert!(
+                shared <= f64::min(most, alone + 0.05),
+                "{name}, {changes:?}: {shared:.3} against {alone:.3}"
+            );
         }
     }
 }
