@@ -1,6 +1,5 @@
 //! Members of a fleet, a steady load on them, and what can be seen of both from outside.
 
-use std::ops::RangeBounds;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
@@ -15,9 +14,10 @@ use crate::redis::Redis;
 use crate::support::{Api, Step, finish, paceline, send};
 
 pub const TOLD_TO_WAIT: Step = Step::Reply(429, &[("retry-after", "600")], "wait");
-/// Long enough for a rate of 20 a second to be told from its double.
+/// At 20 a second, one request more or less in a window is a third of the tolerance.
 const WINDOW: Duration = Duration::from_secs(2);
-const WINDOWS: usize = 20;
+const WINDOWS: usize = 3;
+const TOLERANCE: f64 = 0.075;
 const CALLERS: usize = 4;
 const MOST_CALLS_EACH: usize = 5_000;
 /// Keeps a caller that is refused at once from spinning.
@@ -77,19 +77,20 @@ pub async fn until_counts(redis: &Redis, clients: u64, backing_off: u64) {
     .await;
 }
 
-/// Waits for a spell in which the API's requests a second are within `range`.
-pub async fn until_rate(api: &Api, range: impl RangeBounds<f64>) {
-    let mut rates = Vec::new();
-    for _ in 0..WINDOWS {
+/// Once the shares have settled, the API gets this many requests a second.
+pub async fn assert_rate(api: &Api, expected: f64) {
+    sleep(WINDOW).await;
+    let mut rates = [0.0; WINDOWS];
+    for rate in &mut rates {
         let (before, began) = (api.seen().len(), Instant::now());
         sleep(WINDOW).await;
-        let rate = (api.seen().len() - before) as f64 / began.elapsed().as_secs_f64();
-        if range.contains(&rate) {
-            return;
-        }
-        rates.push(rate.round());
+        *rate = (api.seen().len() - before) as f64 / began.elapsed().as_secs_f64();
     }
-    panic!("the rates were {rates:?}, outside {:?}", (range.start_bound(), range.end_bound()));
+    let mean = rates.iter().sum::<f64>() / WINDOWS as f64;
+    assert!(mean <= expected * (1.0 + TOLERANCE), "{rates:.1?} is over {expected}");
+    // A busy machine may stall for one window, which loses sends but cannot add any.
+    let slow = rates.iter().filter(|&&rate| rate < expected * (1.0 - TOLERANCE));
+    assert!(slow.count() <= 1, "{rates:.1?} is under {expected}");
 }
 
 /// Callers that each make one call after another, until stopped or dropped.

@@ -50,7 +50,7 @@ async fn a_configured_rate_is_shared_within_a_fleet_alone() {
         members.push(proxy(&api, &redis, &["--rate=20/s"]).await);
     }
     let load = Load::on(&members);
-    until_rate(&api, 17.0..23.0).await;
+    assert_rate(&api, 20.0).await;
     until_counts(&redis, 3, 0).await;
     for member in &members {
         assert_eq!(metric(member, "paceline_paced").await, Some(1.0));
@@ -58,7 +58,7 @@ async fn a_configured_rate_is_shared_within_a_fleet_alone() {
 
     let stranger = proxy(&api, &redis, &["--rate=20/s", "--fleet=elsewhere"]).await;
     let further = Load::on([&stranger]);
-    until_rate(&api, 35.0..45.0).await;
+    assert_rate(&api, 40.0).await;
     assert_eq!(load.stop().await + further.stop().await, 0);
 }
 
@@ -84,7 +84,7 @@ async fn two_gateways_share_a_client_s_quota() {
     let flags = ["--rate=20/s", "--burst=4", "--key=header:authorization"];
     let gateways = [gateway(&api, &redis, &flags).await, gateway(&api, &redis, &flags).await];
     let load = Load::on(&gateways);
-    until_rate(&api, 15.0..24.0).await;
+    assert_rate(&api, 20.0).await;
     assert!(load.stop().await > 0, "the rest was refused");
     assert_eq!(gateways[0].send(call_as("two")).await.status(), 200);
 }

@@ -6,7 +6,7 @@ use crate::support::{Api, OK};
 
 const CONNECTED: &str = "paceline_fleet_connected";
 /// What two members with `--rate=20/s` send between them, if they share it.
-const SHARED: std::ops::Range<f64> = 17.0..23.0;
+const SHARED: f64 = 20.0;
 
 /// Under load, members keep their shares without Redis, lose nothing, and rejoin unaided.
 async fn members_outlast(fail: fn(&mut Redis), recover: fn(&mut Redis)) {
@@ -14,21 +14,21 @@ async fn members_outlast(fail: fn(&mut Redis), recover: fn(&mut Redis)) {
     let flags = ["--rate=20/s"];
     let mut members = [proxy(&api, &redis, &flags).await, proxy(&api, &redis, &flags).await];
     let load = Load::on(&members);
-    until_rate(&api, SHARED).await;
+    assert_rate(&api, SHARED).await;
 
     fail(&mut redis);
     for member in &mut members {
         until_metric(member, CONNECTED, 0.0).await;
         member.log_until("on its own").await;
     }
-    until_rate(&api, SHARED).await;
+    assert_rate(&api, SHARED).await;
 
     recover(&mut redis);
     for member in &members {
         until_metric(member, CONNECTED, 1.0).await;
     }
     until_counts(&redis, 2, 0).await;
-    until_rate(&api, SHARED).await;
+    assert_rate(&api, SHARED).await;
     assert_eq!(load.stop().await, 0);
 }
 
@@ -65,10 +65,10 @@ async fn a_killed_member_s_share_returns() {
     let (survivor, mut killed) =
         (proxy(&api, &redis, &flags).await, proxy(&api, &redis, &flags).await);
     let (lasting, brief) = (Load::on([&survivor]), Load::on([&killed]));
-    until_rate(&api, SHARED).await;
+    assert_rate(&api, SHARED).await;
     drop(brief);
     killed.child.kill().await.unwrap();
     until_counts(&redis, 1, 0).await;
-    until_rate(&api, SHARED).await;
+    assert_rate(&api, SHARED).await;
     assert_eq!(lasting.stop().await, 0);
 }
