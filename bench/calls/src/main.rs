@@ -8,7 +8,6 @@ mod features;
 mod peers;
 mod reqwest_rows;
 mod row;
-mod server_rows;
 mod tower_rows;
 mod waiting;
 
@@ -16,8 +15,7 @@ use std::process::ExitCode;
 
 fn main() -> ExitCode {
     let arguments: Vec<String> = std::env::args().skip(1).collect();
-    let rows =
-        [closures::rows, features::rows, tower_rows::rows, reqwest_rows::rows, server_rows::rows];
+    let rows = [closures::rows, features::rows, tower_rows::rows, reqwest_rows::rows];
     let mut rows: Vec<_> = rows.into_iter().flat_map(|rows| rows()).collect();
     match arguments.as_slice() {
         [] | [_] => {

@@ -13,20 +13,14 @@ use throttle_net::RetryBudget;
 
 /// Calls a second, and the burst: high enough that no call waits.
 pub const RATE: NonZeroU32 = NonZeroU32::new(1_000_000_000).unwrap();
-/// Too low for sends to be prepaid, so each reads the clock. The burst keeps them from waiting.
-pub const LOW_RATE: NonZeroU32 = NonZeroU32::new(1_000).unwrap();
 pub const QUOTA: Quota = Quota::per_second(RATE);
 /// The failures that open a breaker.
-pub const IN_A_ROW: u32 = 5;
+const IN_A_ROW: u32 = 5;
 const ATTEMPT_TIMEOUT: Duration = Duration::from_secs(30);
 pub const BACKOFF: ExponentialBuilder = ExponentialBuilder::new().with_jitter();
 
 pub fn limited_line() -> Line {
-    line_at(RATE)
-}
-
-pub fn line_at(rate: NonZeroU32) -> Line {
-    let line = Line::builder().rate(Rate::per_second(rate.get())).burst(RATE.get());
+    let line = Line::builder().rate(Rate::per_second(RATE.get())).burst(RATE.get());
     line.attempt_timeout(ATTEMPT_TIMEOUT).build().unwrap()
 }
 
@@ -48,10 +42,6 @@ pub struct Peers {
 
 impl Peers {
     pub fn new() -> Self {
-        Self::at(RATE)
-    }
-
-    pub fn at(rate: NonZeroU32) -> Self {
         let policy = failure_policy::consecutive_failures(
             IN_A_ROW,
             backoff::constant(Duration::from_secs(5)),
@@ -59,7 +49,7 @@ impl Peers {
         Self {
             breaker: Config::new().failure_policy(policy).build(),
             budget: RetryBudget::new(0.2, 10),
-            limiter: RateLimiter::direct(Quota::per_second(rate).allow_burst(RATE)),
+            limiter: RateLimiter::direct(QUOTA),
         }
     }
 
@@ -69,15 +59,6 @@ impl Peers {
         self.budget.deposit();
         let attempt = || self.guard(&operation);
         attempt.retry(BACKOFF).when(|_| self.budget.try_withdraw()).call()
-    }
-
-    /// The same and a rate. Nothing can time a blocking attempt out.
-    #[inline]
-    pub fn call_blocking_limited<T>(
-        &self,
-        operation: impl Fn() -> Result<T, Failed>,
-    ) -> Result<T, Failed> {
-        self.call_blocking(|| self.limiter.check().map_err(|_| Failed).and_then(|()| operation()))
     }
 
     /// Retry, breaker and budget. failsafe's own future is not used, since it clones an `Arc`.
@@ -109,7 +90,7 @@ impl Peers {
 
     /// The breaker alone.
     #[inline]
-    pub fn guard<T>(&self, operation: impl Fn() -> Result<T, Failed>) -> Result<T, Failed> {
+    fn guard<T>(&self, operation: impl Fn() -> Result<T, Failed>) -> Result<T, Failed> {
         self.permit().and_then(|()| self.record(operation()))
     }
 

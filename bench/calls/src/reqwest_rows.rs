@@ -13,13 +13,9 @@ use reqwest_middleware::{
     ClientBuilder, ClientWithMiddleware, Error, Middleware, Next, RequestBuilder, Result,
 };
 
-use crate::peers::{Failed, Peers, is_retryable, limited_line};
-use crate::row::{Row, Work, awaiting};
+use crate::peers::{Failed, Peers, is_retryable};
+use crate::row::{Row, Target, Work, awaiting};
 use crate::tower_rows::{JSON, TOKEN, URL, reply};
-
-fn bare_request(client: &ClientWithMiddleware) -> RequestBuilder {
-    client.get("http://localhost/")
-}
 
 fn real_request(client: &ClientWithMiddleware) -> RequestBuilder {
     let request = client.post(URL).header(AUTHORIZATION, TOKEN);
@@ -36,10 +32,10 @@ impl Middleware for Memory {
     }
 }
 
-struct PeerMiddleware<const LIMITED: bool>(Peers);
+struct PeerMiddleware(Peers);
 
 #[async_trait]
-impl<const LIMITED: bool> Middleware for PeerMiddleware<LIMITED> {
+impl Middleware for PeerMiddleware {
     async fn handle(
         &self,
         request: Request,
@@ -54,38 +50,19 @@ impl<const LIMITED: bool> Middleware for PeerMiddleware<LIMITED> {
                 _ => Err(Failed),
             }
         };
-        let result =
-            if LIMITED { self.0.call_limited(attempt).await } else { self.0.call(attempt).await };
+        let result = self.0.call(attempt).await;
         result.map_err(|Failed| Error::middleware(io::Error::other("the call failed")))
     }
 }
 
-fn through(stack: ClientBuilder, request: fn(&ClientWithMiddleware) -> RequestBuilder) -> Work {
-    let client = stack.with(Memory).build();
-    awaiting(async move || request(&client).send().await)
+fn through(client: ClientBuilder) -> Work {
+    let client = client.with(Memory).build();
+    awaiting(async move || real_request(&client).send().await)
 }
 
 pub fn rows() -> Vec<Row> {
     let client = || ClientBuilder::new(Client::new());
-    let paced = |line| client().with(PaceMiddleware::new(line));
-    let requests = [("empty GET", bare_request as fn(&_) -> _), ("JSON POST", real_request)];
-    let rows = requests.map(|(kind, request)| {
-        [
-            Row {
-                name: format!("reqwest, {kind}"),
-                target: 0.5,
-                paceline: through(paced(Line::default()), request),
-                peers: through(client().with(PeerMiddleware::<false>(Peers::new())), request),
-                bare: Some(through(client(), request)),
-            },
-            Row {
-                name: format!("reqwest, {kind}, rate and timeout"),
-                target: 0.6,
-                paceline: through(paced(limited_line()), request),
-                peers: through(client().with(PeerMiddleware::<true>(Peers::new())), request),
-                bare: Some(through(client(), request)),
-            },
-        ]
-    });
-    rows.into_iter().flatten().collect()
+    let ours = through(client().with(PaceMiddleware::new(Line::default())));
+    let peers = through(client().with(PeerMiddleware(Peers::new())));
+    vec![Row::new("reqwest, JSON POST", Target::None, ours, peers).over(through(client()))]
 }

@@ -18,10 +18,18 @@ pub const TENANTS: usize = 1_000;
 /// Makes that many calls on this thread.
 pub type Work = Box<dyn Fn(u32) + Sync>;
 
+#[derive(Clone, Copy)]
+pub enum Target {
+    /// The highest ratio to the peers.
+    Ratio(f64),
+    /// The most nanoseconds on one thread.
+    Nanos(f64),
+    None,
+}
+
 pub struct Row {
     pub name: String,
-    /// The highest ratio to the peers that meets the goal.
-    pub target: f64,
+    pub target: Target,
     pub paceline: Work,
     pub peers: Work,
     /// The client with no stack around it. Its cost is taken off both sides of the ratio.
@@ -29,7 +37,7 @@ pub struct Row {
 }
 
 impl Row {
-    pub fn new(name: impl Into<String>, target: f64, paceline: Work, peers: Work) -> Self {
+    pub fn new(name: impl Into<String>, target: Target, paceline: Work, peers: Work) -> Self {
         Self { name: name.into(), target, paceline, peers, bare: None }
     }
 
@@ -96,8 +104,12 @@ pub fn print_table(rows: &[Row]) {
             let [ours, peers, bare] = time.map(Option::unwrap_or_default);
             (ours - bare) / (peers - bare)
         });
-        let (name, target) = (&row.name, row.target);
-        let mark = if one.max(two) > target { ", missed" } else { "" };
+        let (target, is_met) = match row.target {
+            Target::Ratio(most) => (most.to_string(), one.max(two) <= most),
+            Target::Nanos(most) => (format!("{most} ns"), times[0][0] <= Some(most)),
+            Target::None => (String::new(), true),
+        };
+        let (name, mark) = (&row.name, if is_met { "" } else { ", missed" });
         println!("| {name} | {ours} | {peers} | {bare} | {one:.2} / {two:.2} | {target}{mark} |");
     }
 }

@@ -101,6 +101,17 @@ fn top_level_modules_form_no_cycle() {
 }
 
 #[test]
+fn each_folder_of_the_core_imports_only_from_those_below() {
+    let order = ["client", "server", "fleet", "retry", "limit", "types"];
+    let graph = imports(&Path::new(env!("CARGO_MANIFEST_DIR")).join("../paceline-core/src"));
+    assert_eq!(graph[ROOT].len(), order.len());
+    for (at, folder) in order.iter().enumerate() {
+        let names = &graph[*folder];
+        assert!(names.iter().all(|name| order[at..].contains(&&**name)), "{folder}: {names:?}");
+    }
+}
+
+#[test]
 fn a_cycle_is_found_however_the_path_is_written() {
     let found = Some("a -> b -> a");
     for (text, expected) in [

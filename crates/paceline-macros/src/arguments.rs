@@ -36,7 +36,9 @@ impl Arguments {
         for statement in statements {
             let Stmt::Local(local) = statement else { continue };
             for binding in bindings(&mut local.pat) {
-                self.copy_if_mutable(binding, &local.attrs);
+                if binding.ident != "__self" || !self.exclusive.iter().any(|name| name == "self") {
+                    self.copy_if_mutable(binding, &local.attrs);
+                }
             }
         }
     }
@@ -84,7 +86,9 @@ impl Arguments {
             }
             if is_reborrowed {
                 let (mutability, name) = (binding.mutability.take(), &binding.ident);
-                self.before.extend(quote!(#(#attrs)* let #mutability #name = &mut *#name;));
+                // Only the attribute's own closures may use it.
+                let allow = quote!(#[allow(unused_variables)]);
+                self.before.extend(quote!(#(#attrs)* #allow let #mutability #name = &mut *#name;));
             } else {
                 self.copy_if_mutable(binding, attrs);
             }

@@ -40,7 +40,7 @@ pub trait Served: Send + Sync + 'static {
     fn join(&self, fleet: &Fleet);
 
     /// Adds what the fleet does not see by itself.
-    fn amend(&self, report: &mut MemberReport);
+    fn amend(&self, _: &mut MemberReport) {}
 
     /// Refuses every waiting and future call.
     fn close(&self);

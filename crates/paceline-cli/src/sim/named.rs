@@ -69,7 +69,7 @@ mod tests {
     use crate::sim::file;
 
     /// Bars on the mean of time over the ideal plus refusals a call. Each is about 8% above what is
-    /// reached, or more where seeds differ widely. `metastable` ends early, by the calls that it loses.
+    /// reached, or more where seeds differ widely.
     const MOST_WASTE: &[(&str, f64)] = &[
         ("main", 0.089),
         ("herd", 0.095),
@@ -97,7 +97,7 @@ mod tests {
         ("outage-6s", 0.072),
         ("outage-60s", 0.136),
         ("outage-5m", 0.074),
-        ("metastable", -0.08),
+        ("metastable", 0.02),
         ("flaky", 0.71),
         ("poison", 6.44),
         ("slowdown", 0.13),
@@ -109,7 +109,7 @@ mod tests {
             let (name, scenario) = (named.name, file::parse(named.toml).unwrap());
             let &(_, most_waste) = MOST_WASTE.iter().find(|bar| bar.0 == name).expect(name);
             let most_lost = match name {
-                "metastable" => 0.205,
+                "metastable" => 0.016,
                 "poison" => 0.053,
                 "flaky" => 0.001,
                 _ => 0.0,

@@ -9,9 +9,9 @@ use crate::limit::Sent;
 use crate::retry::{Evidence, PROBE_SHARE_OF_OUTAGE, probe_gap};
 use crate::types::{BreakerRule, BreakerState, Class, Moment, Profile, Reason, Refusal, Settings};
 
-/// How much of an outage the standard profile rides out under the default rule. Most blips, such as
-/// a deploy or a failover, are shorter.
-const RIDE_OUT: Duration = Duration::from_secs(10);
+/// How long the standard profile holds a call in an outage, or for the retry budget. Most blips,
+/// such as a deploy or a failover, are shorter, and plain backoff would take about as long.
+pub(super) const RIDE_OUT: Duration = Duration::from_secs(10);
 /// A probe goes at the end of that, and calls wait this long for its answer.
 const LAST_PROBE_WAIT: Duration = Duration::from_secs(1);
 /// A breaker whose probe has been due this long guards a server that nobody calls any more.
@@ -198,6 +198,10 @@ impl Breaker {
     /// Whether the breaker, and not the budget, is what rations retries.
     pub fn is_rationing(&self) -> bool {
         self.next_probe().is_some() || self.ramp.is_some()
+    }
+
+    pub fn is_ramping_up(&self, now: Moment) -> bool {
+        self.ramp.as_ref().is_some_and(|ramp| now.secs_since(ramp.began) <= RAMP_SECS)
     }
 
     /// When the ramp after a recovery has room for one more.

@@ -65,7 +65,7 @@ impl<L: AsRef<Line> + Clock> Call<L> {
 
     /// Counts the call's limits on time from an earlier moment.
     pub fn began_at(&mut self, moment: Moment) {
-        self.progress.started = Some(moment);
+        self.progress.started = moment;
     }
 
     /// Counts against `max_attempts` the sends that earlier calls made of the same work.
@@ -77,7 +77,7 @@ impl<L: AsRef<Line> + Clock> Call<L> {
 
     /// Puts the call under a throttle, whose clock is `ahead` nanoseconds ahead of the line's.
     pub fn throttle(&mut self, throttle: Arc<Throttle>, ahead: i64) {
-        self.progress.history().throttle = Some(Throttled { throttle, ahead });
+        self.progress.history().throttle = Some(Arc::new(Throttled { throttle, ahead }));
     }
 
     /// The call's slot at its throttle, for a response that outlasts the call.

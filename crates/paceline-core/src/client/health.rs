@@ -68,7 +68,8 @@ impl Health {
     }
 
     pub fn on_send(&mut self, sent: &mut Sent, needs_funds: bool, now: Moment) {
-        if needs_funds && !self.are_retries_free() {
+        sent.is_funded = needs_funds && !self.are_retries_free();
+        if sent.is_funded {
             self.budget.withdraw(now);
         }
         self.breaker.on_send(sent, now);
@@ -111,6 +112,9 @@ impl Health {
         if class == Class::Success {
             self.newest_success = self.newest_success.max(sent.number);
             self.budget.deposit(1, now);
+            if sent.is_funded {
+                self.budget.refund();
+            }
             breaker.on_success(sent, now);
         } else if class.is_failure() {
             breaker.on_failure(sent, class, evidence, in_flight.saturating_sub(1), now, rng);

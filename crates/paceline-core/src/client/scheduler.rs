@@ -16,7 +16,7 @@ use super::throttle::new_id;
 use super::waiting::{Answer, Demand, Grant, Limit, Waiting};
 use crate::limit::{Rank, Sent};
 use crate::retry::Situation;
-use crate::types::{Class, Moment, Profile, Reason, Refusal, Settings, Snapshot};
+use crate::types::{Class, Moment, Reason, Refusal, Settings, Snapshot};
 
 /// Why an attempt cannot go now.
 enum Blocked {
@@ -134,16 +134,12 @@ impl Scheduler {
         if self.fleet.as_mut().is_some_and(|link| link.on_call(key, scope, now, &mut self.rng)) {
             self.reconsider(key);
         }
-        if cost_is_declared && !fits {
-            return Err(Reason::TooLarge.into());
-        }
-        if demand.needs_funds && settings.profile == Profile::Standard {
-            let funded = self.health.funded_at(now);
-            if funded > now {
-                return Err(Refusal { reason: Reason::Budget, retry_after: Some(funded - now) });
-            }
-        }
-        Ok(())
+        if cost_is_declared && !fits { Err(Reason::TooLarge.into()) } else { Ok(()) }
+    }
+
+    /// When a retry after a failure can be paid for, if nothing more succeeds.
+    pub fn funded_at(&self) -> Moment {
+        self.health.funded_at(self.now)
     }
 
     /// Sends without queueing, if nothing waits and every limit allows.
@@ -285,8 +281,7 @@ impl Scheduler {
         // Only the reply to some other attempt could bring a pace or a quota forward.
         let is_next = self.waiting.first_at(Limit::Key(*key)) == Some(rank);
         let certain = [
-            held_until,
-            Some(due).filter(|_| is_next && scope.traffic.in_flight == 0),
+            held_until.or(Some(due).filter(|_| is_next && scope.traffic.in_flight == 0)),
             Some(under_ceilings).filter(|_| self.totals.in_flight == 0),
             throttled,
         ];
@@ -373,6 +368,7 @@ impl Scheduler {
             newest_success_of_key: scope.newest_success,
             is_breaker_open: breaker.next_probe().is_some(),
             is_riding_out: breaker.rides_out_until(self.now).is_some(),
+            is_ramping_up: breaker.is_ramping_up(self.now),
             others_go_at: (scope.queued > 0).then(|| scope.due_at(cost)),
         }
     }

@@ -33,7 +33,7 @@ pub(super) struct State {
 }
 
 /// A throttle as one line sees it.
-#[derive(Clone, Debug)]
+#[derive(Debug)]
 pub(super) struct Throttled {
     pub throttle: Arc<Throttle>,
     /// How far its clock is ahead of the line's, in nanoseconds.

@@ -1,6 +1,7 @@
 //! The calls that wait, and the timer that they share.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 use std::task::Waker;
 use std::time::Duration;
 
@@ -21,7 +22,7 @@ const GRANT_LIFE: Duration = Duration::from_secs(1);
 pub(super) struct Demand {
     pub key: u64,
     pub cost: u64,
-    pub throttle: Option<Throttled>,
+    pub throttle: Option<Arc<Throttled>>,
     /// The call has its slot at the throttle from an earlier attempt.
     pub has_slot: bool,
     pub needs_funds: bool,

@@ -12,10 +12,10 @@ pub(crate) struct Gcra {
 }
 
 impl Gcra {
-    /// Nanoseconds in which so many tokens come back.
+    /// Whole nanoseconds in which so many tokens come back. The addition only cancels float error.
     #[inline]
     pub fn time_for(self, tokens: f64) -> u64 {
-        (tokens * self.interval + 0.5) as u64
+        (tokens * self.interval + 1e-3) as u64
     }
 
     #[inline]
@@ -30,13 +30,12 @@ impl Gcra {
         full_at.saturating_add(self.time_for(beyond)).saturating_sub(self.time_for(-beyond))
     }
 
-    /// When the bucket is full after `amount` is taken, or given back if it is negative.
+    /// When the bucket is full after `amount` is taken, or given back if it is negative. Rounding
+    /// up keeps to the rate.
     #[inline]
     pub fn take(self, full_at: u64, amount: f64, now: u64) -> u64 {
-        full_at
-            .max(now)
-            .saturating_add(self.time_for(amount))
-            .saturating_sub(self.time_for(-amount))
+        let taken = Moment(full_at.max(now)).plus_nanos(amount * self.interval);
+        taken.0.saturating_sub(self.time_for(-amount))
     }
 }
 

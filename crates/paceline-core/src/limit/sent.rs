@@ -15,12 +15,21 @@ pub(crate) struct Sent {
     pub at: Option<Moment>,
     /// Whether it is the breaker's probe.
     pub is_probe: bool,
+    /// Whether the retry budget paid for it.
+    pub is_funded: bool,
 }
 
 impl Sent {
     /// All that is known of a send with no record: it is older than those that have one.
-    pub const UNRECORDED: Self =
-        Self { number: 0, key_number: 0, key_cost: 0, key_in_flight: 0, at: None, is_probe: false };
+    pub const UNRECORDED: Self = Self {
+        number: 0,
+        key_number: 0,
+        key_cost: 0,
+        key_in_flight: 0,
+        at: None,
+        is_probe: false,
+        is_funded: false,
+    };
 
     /// How long the attempt has been out, or zero if that is unknown.
     pub fn secs_out(&self, now: Moment) -> f64 {

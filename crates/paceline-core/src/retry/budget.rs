@@ -37,6 +37,11 @@ impl Budget {
         self.savings += successes.min(RECENT_SUCCESSES) as f64 * RETRIES_PER_SUCCESS;
     }
 
+    /// A retry that succeeded was no waste. Call it after the success's deposit.
+    pub fn refund(&mut self) {
+        self.savings += 1.0;
+    }
+
     /// When one retry can be paid for, if nothing more succeeds.
     pub fn ready_at(&self, now: Moment) -> Moment {
         if self.savings_at(now) >= 1.0 { now } else { self.reserve.ready_at(1.0) }

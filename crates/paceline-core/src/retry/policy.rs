@@ -45,6 +45,8 @@ pub(crate) struct Situation {
     pub is_breaker_open: bool,
     /// The breaker is open, and the line holds calls for now in place of refusing them.
     pub is_riding_out: bool,
+    /// The breaker has just closed, and is finding out how much the server takes.
+    pub is_ramping_up: bool,
     /// When the key next sends, if other calls wait for that.
     pub others_go_at: Option<Moment>,
 }
@@ -189,7 +191,7 @@ impl Retries {
             let longest = OUTAGE_SLEEP_SECS + outage_secs * OUTAGE_SLEEP_SHARE;
             sleep = span(longest * (1.0 - OUTAGE_SLEEP_SPREAD * rng.f64()));
         }
-        self.attempts_spent += u32::from(!outlasts && !line.is_riding_out);
+        self.attempts_spent += u32::from(!outlasts && !line.is_riding_out && !line.is_ramping_up);
         // The breaker holds the call anyway.
         if (is_bulk && line.is_breaker_open) || (line.is_riding_out && is_default) {
             sleep = Duration::ZERO;

@@ -40,9 +40,14 @@ impl Moment {
     /// This moment plus `secs`, rounded up so that a wait never ends early.
     #[must_use]
     pub fn plus_secs(self, secs: f64) -> Self {
+        self.plus_nanos(secs * 1e9)
+    }
+
+    #[inline]
+    pub(crate) fn plus_nanos(self, nanos: f64) -> Self {
         // `ceil` is a library call on the baseline x86-64.
-        let whole = (secs * 1e9) as u64;
-        Self(self.0.saturating_add(whole).saturating_add(u64::from((whole as f64) < secs * 1e9)))
+        let whole = nanos as u64;
+        Self(self.0.saturating_add(whole).saturating_add(u64::from((whole as f64) < nanos)))
     }
 }
 

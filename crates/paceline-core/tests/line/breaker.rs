@@ -69,14 +69,16 @@ fn a_first_burst_with_one_fast_failure_in_ten_leaves_it_closed() {
 }
 
 #[test]
-fn standard_fails_fast_and_sends_one_probe() {
+fn standard_fails_fast_after_ten_seconds_and_sends_one_probe() {
     let mut sim = opened(&[("max_attempts", "1")]);
+    sim.run_for(secs(10));
+    assert_eq!(sim.call(CallOptions::default()).unwrap().attempts, 1);
     let end = sim.call(CallOptions::default()).unwrap();
     assert_eq!((end.reason, end.attempts), (Reason::BreakerOpen, 0));
     sim.run_for(end.retry_after.unwrap());
     sim.serve(always(Success));
     sim.start(100);
-    assert_eq!((sim.sends.len(), sim.snapshot().breaker), (21, BreakerState::HalfOpen));
+    assert_eq!((sim.sends.len(), sim.snapshot().breaker), (22, BreakerState::HalfOpen));
     sim.finish();
     assert!(is_closed(&sim));
 }

@@ -92,3 +92,30 @@ async fn bulk_indexing_resends_only_the_throttled_documents() {
     let titles: Vec<_> = last.skip(1).step_by(2).map(|doc| doc.unwrap()["title"].take()).collect();
     assert_eq!((seen.len(), titles), (3, vec![json!("Ulysses"), json!("Middlemarch")]));
 }
+
+#[tokio::test]
+async fn async_openai_outlasts_throttling_and_stops_at_spent_credit() {
+    let choice = json!({ "index": 0, "message": { "role": "assistant", "content": "Hello." } });
+    let answer = json!({ "id": "1", "object": "chat.completion", "created": 1, "model": "m", "choices": [choice] });
+    let spent = json!({ "error": { "message": "", "code": "insufficient_quota" } });
+    let script = [reply(429, SOON, "{}"), reply(200, &[], answer), reply(429, &[], spent)];
+    let mock = Mock::start(script).await;
+    assert_eq!(run("async_openai", &[&mock.url], true).await, "Hello.\n");
+    run("async_openai", &[&mock.url], false).await;
+    assert_eq!(mock.seen().len(), 3);
+}
+
+#[tokio::test]
+async fn a_tonic_client_obeys_pushback_and_stops_at_a_final_status() {
+    let status = |code, pushback| {
+        let grpc = ("content-type", "application/grpc");
+        reply(200, &[grpc, ("grpc-status", code), ("grpc-retry-pushback-ms", pushback)], "")
+    };
+    let not_found = reply(200, &[("content-type", "application/grpc"), ("grpc-status", "5")], "");
+    let mock =
+        Mock::start([status("8", "100"), status("14", "0"), not_found, status("8", "-1")]).await;
+    for sent in [3, 4] {
+        run("tonic_client", &[&mock.url], false).await;
+        assert_eq!(mock.seen().len(), sent);
+    }
+}

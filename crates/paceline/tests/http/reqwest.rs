@@ -261,3 +261,15 @@ async fn a_post_that_was_only_refused_is_repeated_whatever_its_body() {
         assert_eq!(String::from_utf8_lossy(mock.seen()[1].body()).contains("payload"), kind > 0);
     }
 }
+
+#[tokio::test]
+async fn a_throttle_holds_for_reqwest_too() {
+    let mut settings = paceline::Settings::default();
+    settings.set("rate", "1/h").unwrap();
+    let (throttle, client) = (paceline::http::Throttle::new(&settings).unwrap(), client());
+    let mock = Mock::start([reply(200, &[], ""), reply(200, &[], "")]).await;
+    let send = || client.get(&mock.url).with_extension(throttle.clone()).send();
+    send().await.unwrap();
+    let refused = send().await.unwrap_err();
+    assert_eq!(Error::from_middleware(&refused).unwrap().kind(), ErrorKind::Refused);
+}

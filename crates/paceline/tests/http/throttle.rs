@@ -1,4 +1,4 @@
-//! A ceiling on some of a line's requests, in virtual time.
+//! Limits that the user sets on requests, in virtual time.
 
 use std::convert::Infallible;
 use std::sync::{Arc, Mutex};
@@ -41,4 +41,49 @@ async fn calls_that_the_line_held_still_leave_at_the_throttle_s_rate() {
     let totals = line.snapshot();
     assert_eq!((totals.calls, totals.attempts, totals.retries), (5, 5, 0));
     assert_eq!((totals.in_flight, totals.sleeping), (0, 0));
+}
+
+#[tokio::test(start_paused = true)]
+async fn one_slot_is_shared_by_two_lines_kept_through_a_retry_and_passed_by_other_calls() {
+    let mut settings = Settings::default();
+    settings.set("max_concurrency", "1").unwrap();
+    let (throttle, log) = (Throttle::new(&settings).unwrap(), Arc::new(Mutex::new(Vec::new())));
+    let record = log.clone();
+    let api = service_fn(move |request: Request<_>| {
+        let mut log = record.lock().unwrap();
+        log.push(request.uri().path().to_owned());
+        let status = if log.len() == 1 { 500 } else { 200 };
+        async move {
+            sleep(Duration::from_secs(1)).await;
+            Response::builder().status(status).body(Empty::<Bytes>::new())
+        }
+    });
+    let first = PaceLayer::new(Line::default()).layer(api.clone());
+    sleep(Duration::from_secs(5)).await;
+    let second = PaceLayer::new(Line::default()).layer(api);
+    let mut calls = JoinSet::new();
+    for (client, path) in [(&first, "/a"), (&second, "/b"), (&first, "/free")] {
+        let mut request = Request::get(path).body(Empty::<Bytes>::new()).unwrap();
+        if path != "/free" {
+            request.extensions_mut().insert(throttle.clone());
+        }
+        calls.spawn(client.clone().oneshot(request));
+    }
+    let began = Instant::now();
+    assert!(calls.join_all().await.iter().all(Result::is_ok));
+    assert_eq!(*log.lock().unwrap(), ["/a", "/free", "/a", "/b"]);
+    assert!(began.elapsed() <= Duration::from_secs(4) && throttle.queued() == 0);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_deadline_counts_the_time_in_which_a_preset_reads_the_body() {
+    let line = Line::builder().deadline(Duration::from_secs(4)).build().unwrap();
+    let hung = service_fn(|_| std::future::pending::<Result<Response<Empty<Bytes>>, Infallible>>());
+    let client = PaceLayer::new(line).provider(paceline::http::Provider::OpenAi).layer(hung);
+    let never = futures_util::stream::pending::<Result<http_body::Frame<Bytes>, Infallible>>();
+    let request =
+        Request::post("/v1/chat/completions").body(http_body_util::StreamBody::new(never));
+    let began = Instant::now();
+    client.oneshot(request.unwrap()).await.unwrap_err();
+    assert_eq!(began.elapsed().as_secs(), 4);
 }

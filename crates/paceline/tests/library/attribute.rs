@@ -145,3 +145,44 @@ async fn a_slow_first_attempt_counts_against_the_deadline() {
     assert_eq!(slow().await.unwrap_err().kind(), std::io::ErrorKind::TimedOut);
     assert_eq!(began.elapsed().as_secs(), 10);
 }
+
+#[async_trait::async_trait]
+trait Store {
+    async fn load(&mut self, name: &str, skip: u32, owned: String) -> io::Result<String>;
+}
+
+struct Remote {
+    line: Line,
+    attempts: u32,
+}
+
+#[async_trait::async_trait]
+impl Store for Remote {
+    #[paceline::retry(line = self.line, max_attempts = 7)]
+    async fn load(&mut self, name: &str, mut skip: u32, owned: String) -> io::Result<String> {
+        skip += 1;
+        tokio::task::yield_now().await;
+        succeed_on(7, &mut self.attempts)?;
+        Ok(format!("{name} {skip} {owned}"))
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_method_under_async_trait_is_retried_with_fresh_arguments() {
+    let mut store: Box<dyn Store + Send> =
+        Box::new(Remote { line: build(Line::builder()), attempts: 0 });
+    let load = tokio::spawn(async move { store.load("a", 0, "b".into()).await });
+    assert_eq!(load.await.unwrap().unwrap(), "a 1 b");
+}
+
+#[paceline::retry(base = "1ms", on_retry = |error, retry| seen.push(format!("{} {}", retry.attempt, error.unwrap())))]
+fn noisy(seen: &mut Vec<String>, attempts: &mut u32) -> io::Result<u32> {
+    succeed_on(3, attempts)
+}
+
+#[test]
+fn on_retry_sees_each_error_before_its_wait() {
+    let mut seen = Vec::new();
+    assert_eq!(noisy(&mut seen, &mut 0).unwrap(), 3);
+    assert_eq!(seen, ["1 failure 1", "2 failure 2"]);
+}

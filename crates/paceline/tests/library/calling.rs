@@ -183,3 +183,27 @@ async fn a_waiter_that_is_no_longer_polled_stalls_nobody() {
     line.call(ok).await.unwrap();
     assert!(start.elapsed() < 3 * SECOND, "{:?}", start.elapsed());
 }
+
+#[test]
+fn the_last_error_is_the_source() {
+    fn fail<E: std::fmt::Display + std::fmt::Debug + Send + Sync + 'static>(
+        error: fn() -> E,
+    ) -> anyhow::Error {
+        Line::default()
+            .with()
+            .max_attempts(1)
+            .call_blocking(|| Err::<(), _>(error()))
+            .unwrap_err()
+            .into()
+    }
+    assert!(fail(|| io::Error::other("disk")).root_cause().is::<io::Error>());
+    assert!(
+        fail(|| anyhow::Error::from(std::fmt::Error).context("x"))
+            .root_cause()
+            .is::<std::fmt::Error>()
+    );
+    assert_eq!(fail(|| "text").root_cause().to_string(), "text");
+    let own =
+        Line::default().with().max_attempts(1).call_blocking(|| "x".parse::<u8>()).unwrap_err();
+    assert!(own.source().unwrap().is::<std::num::ParseIntError>());
+}

@@ -54,16 +54,22 @@ fn tracing_warns_of_a_retry_then_reports_giving_up() {
     fn traced_by_default() -> io::Result<u32> {
         succeed_on(9, &mut 0)
     }
-    #[paceline::retry(name = "traced by name", when = |_| false)]
+    #[paceline::retry(when = |_| false)]
+    fn traced_as_permanent() -> io::Result<u32> {
+        succeed_on(9, &mut 0)
+    }
+    #[paceline::retry(name = "traced by name", max_attempts = 1)]
     fn named() -> io::Result<u32> {
         succeed_on(9, &mut 0)
     }
     // Global, since a scoped subscriber races with other tests over tracing's cache of interest.
     tracing_subscriber::fmt().with_writer(|| Log).with_ansi(false).without_time().init();
     traced_by_default().unwrap_err();
+    traced_as_permanent().unwrap_err();
     named().unwrap_err();
     let log = String::from_utf8(LOG.lock().unwrap().clone()).unwrap();
     let lines: Vec<_> = log.lines().filter(|line| line.contains("traced")).map(str::trim).collect();
+    // A permanent error, such as a 404, is below the default level.
     let [warning, error, named] = lines[..] else { panic!("{lines:?}") };
     assert_eq!(
         warning,

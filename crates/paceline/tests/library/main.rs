@@ -4,10 +4,13 @@ mod attribute;
 mod blocking;
 mod calling;
 mod events;
+#[cfg(feature = "reqwest")]
+mod judges;
 #[cfg(feature = "metrics")]
 mod metrics;
 mod misuse;
 mod signatures;
+mod waiting;
 
 use std::time::Duration;
 

@@ -1,9 +1,11 @@
 //! A call's way through the scheduler: sending, sleeping, queueing and giving up.
 
+use std::sync::Arc;
 use std::task::Waker;
 use std::time::Duration;
 
 use super::{Next, Step};
+use crate::client::breaker::RIDE_OUT;
 use crate::client::options::TimeLimits;
 use crate::client::scheduler::Scheduler;
 use crate::client::scope::Report;
@@ -37,7 +39,8 @@ pub(super) struct Progress {
     pub options: CallOptions,
     pub phase: Phase,
     pub attempts: u32,
-    pub started: Option<Moment>,
+    /// Never, until it begins. That stays so if it passes the gate, where it has no limit on time.
+    pub started: Moment,
     /// Boxed, since most calls need none.
     pub history: Option<Box<History>>,
 }
@@ -46,14 +49,15 @@ pub(super) struct Progress {
 pub(super) struct History {
     /// Sends of the same work by earlier calls.
     pub earlier_sends: u32,
-    pub throttle: Option<Throttled>,
+    pub throttle: Option<Arc<Throttled>>,
     pub slot: Option<ThrottleSlot>,
     rank: Option<Rank>,
     /// When the present sleep or stay in the queue began.
     since: Moment,
-    waited: Duration,
+    /// Like `charged`, in nanoseconds, which keeps a waiting call small.
+    waited: u64,
     /// The part of `waited` that counts against `max_wait`.
-    charged: Duration,
+    charged: u64,
     /// The present sleep counts against `max_wait` only from this moment.
     free_until: Moment,
     may_have_run: bool,
@@ -65,7 +69,7 @@ pub(super) struct History {
 impl Progress {
     #[inline(always)]
     pub fn new(options: CallOptions) -> Self {
-        Self { options, phase: Phase::New, attempts: 0, started: None, history: None }
+        Self { options, phase: Phase::New, attempts: 0, started: Moment::NEVER, history: None }
     }
 
     pub fn history(&mut self) -> &mut History {
@@ -74,7 +78,7 @@ impl Progress {
 
     #[inline]
     pub fn waited(&self) -> Duration {
-        self.history.as_ref().map_or(Duration::ZERO, |history| history.waited)
+        Duration::from_nanos(self.history.as_ref().map_or(0, |history| history.waited))
     }
 
     pub fn poll(&mut self, line: &Line, now: Moment, waker: &Waker) -> Step {
@@ -157,7 +161,7 @@ impl Progress {
     }
 
     fn begin(&mut self, scheduler: &mut Scheduler) {
-        self.started.get_or_insert(scheduler.now());
+        self.started = self.started.min(scheduler.now());
         scheduler.count_call();
     }
 
@@ -205,8 +209,21 @@ impl Progress {
         let answer = scheduler.poll(rank);
         let charged_from = self.charged_from(settings, scheduler);
         let Some(answer) = answer else {
-            let (give_up_at, reason) = self.give_up_at(settings, charged_from);
-            let (earliest, likely) = scheduler.forecast(rank);
+            let (mut give_up_at, mut reason) = self.give_up_at(settings, charged_from);
+            let (earliest, mut likely) = scheduler.forecast(rank);
+            if self.history().needs_funds
+                && settings.profile == Profile::Standard
+                && scheduler.funded_at() > now
+            {
+                // Delays that the user chose are not stretched.
+                let is_chosen = settings.backoff.is_chosen() || self.has_own_stop(settings);
+                let left =
+                    if is_chosen { Duration::ZERO } else { RIDE_OUT.saturating_sub(self.waited()) };
+                let end = self.history().since + left;
+                (give_up_at, reason) =
+                    if end < give_up_at { (end, Reason::Budget) } else { (give_up_at, reason) };
+                likely = likely.max(scheduler.funded_at());
+            }
             if now < give_up_at && earliest <= give_up_at {
                 scheduler.note_give_up(self.options.key, give_up_at);
                 let (resume_at, check_at) =
@@ -344,8 +361,8 @@ impl Progress {
 
     fn end_wait(&mut self, now: Moment, charged_from: Moment) {
         let history = self.history();
-        history.waited = history.waited.saturating_add(now - history.since);
-        history.charged = history.charged.saturating_add(now - charged_from);
+        history.waited = history.waited.saturating_add(now.0.saturating_sub(history.since.0));
+        history.charged = history.charged.saturating_add(now.0.saturating_sub(charged_from.0));
     }
 
     fn give_up(&mut self, scheduler: &mut Scheduler, refusal: Refusal) -> GaveUp {
@@ -384,12 +401,11 @@ impl Progress {
     }
 
     fn give_up_at(&mut self, settings: &Settings, charged_from: Moment) -> (Moment, Reason) {
-        self.limits(settings).give_up_at(self.history().charged, charged_from)
+        self.limits(settings).give_up_at(Duration::from_nanos(self.history().charged), charged_from)
     }
 
-    /// A call that passed the gate had no limit on time, even if the line has been given one since.
     fn limits(&self, settings: &Settings) -> TimeLimits {
-        self.options.limits(settings, self.started.unwrap_or(Moment::NEVER))
+        self.options.limits(settings, self.started)
     }
 
     fn has_own_stop(&self, settings: &Settings) -> bool {

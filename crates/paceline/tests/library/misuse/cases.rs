@@ -39,7 +39,7 @@ fn blocking() -> Done { Ok(()) }
 fn stateful() -> Done { Ok(()) }
 
 // says: set it on the line
-#[retry(line = line, max_attempts = 3)]
+#[retry(line = line, cap = "3s")]
 fn line_wide(line: &paceline::Line) -> Done { line.close(); Ok(()) }
 
 // says: needs a function that returns a `Result`
