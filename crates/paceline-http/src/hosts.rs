@@ -40,7 +40,9 @@ pub fn model_domains() -> Vec<String> {
 
 /// Whether `host`, in lower case, is one of a preset's hosts or lies under it.
 pub(crate) fn is_under(host: &str, domain: &str) -> bool {
-    let above = match domain.split_once(REGION) {
+    // Searching for the whole word would cost more than the rest of a healthy request.
+    let region = domain.find('R').map(|at| (&domain[..at], &domain[at + REGION.len()..]));
+    let above = match region {
         None => host.strip_suffix(domain),
         Some((before, after)) => host
             .strip_suffix(after)

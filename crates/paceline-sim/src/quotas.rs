@@ -179,7 +179,7 @@ mod tests {
         let limit = Limit::TokenBucket { rate: 3.0, burst: 1.0 };
         let api = Api { limit, hints: Hints::Quota, ..Api::default() };
         let scenario = Scenario::bulk(api, Job { clients: 50, ..Job::new(5000, 3) });
-        for seed in 0..4 {
+        for seed in 0..40 {
             assert_eq!(simulate(&scenario, Strategy::Paceline, seed).unwrap().lost(), 0, "{seed}");
         }
     }

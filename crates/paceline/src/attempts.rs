@@ -72,10 +72,10 @@ impl<'a> Attempts<'a> {
 
     /// Blocks the thread until the call may make its next attempt.
     #[inline(always)]
-    pub fn acquire_blocking(&mut self) -> Result<Attempt, GaveUp> {
+    pub fn acquire_blocking(&mut self) -> Result<Attempt, Box<GaveUp>> {
         match self.call.poll(Waker::noop()) {
             Step::Send { timeout } => Ok(Attempt { number: self.call.attempts(), timeout }),
-            step => self.park(step),
+            step => self.park(step).map_err(Box::new),
         }
     }
 
@@ -171,14 +171,15 @@ pin_project_lite::pin_project! {
 }
 
 impl Future for Acquire<'_, '_> {
-    type Output = Result<Attempt, GaveUp>;
+    /// Unboxed, the error would make a healthy call a quarter slower.
+    type Output = Result<Attempt, Box<GaveUp>>;
 
     #[inline(always)]
     fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
         let call = &mut self.as_mut().project().attempts.call;
         match call.poll(cx.waker()) {
             Step::Send { timeout } => Poll::Ready(Ok(Attempt { number: call.attempts(), timeout })),
-            step => self.wait(step, cx),
+            step => self.wait(step, cx).map_err(Box::new),
         }
     }
 }

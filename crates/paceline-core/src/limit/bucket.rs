@@ -12,10 +12,10 @@ pub(crate) struct Gcra {
 }
 
 impl Gcra {
-    /// Whole nanoseconds in which so many tokens come back. The addition only cancels float error.
+    /// Nanoseconds in which so many tokens come back.
     #[inline]
     pub fn time_for(self, tokens: f64) -> u64 {
-        (tokens * self.interval + 1e-3) as u64
+        (tokens * self.interval + 0.5) as u64
     }
 
     #[inline]

@@ -69,7 +69,8 @@ pub(crate) struct Retries {
     /// The refusals between which a later send succeeded.
     refusals_while_others_pass: u32,
     last_refused: u64,
-    is_singled_out: bool,
+    /// Whether a later send succeeded between the last two refusals.
+    others_pass: bool,
 }
 
 impl Retries {
@@ -84,13 +85,11 @@ impl Retries {
     /// the server or only of this call.
     pub fn weigh(&mut self, class: Class, number: u64, line: &Situation) -> Evidence {
         if class == Class::RateLimited {
-            let others_pass = line.newest_success_of_key > self.last_refused;
+            self.others_pass = line.newest_success_of_key > self.last_refused;
             self.refusals = self.refusals.saturating_add(1);
-            self.refusals_while_others_pass += u32::from(others_pass);
+            self.refusals_while_others_pass += u32::from(self.others_pass);
             self.last_refused = number;
-            self.is_singled_out =
-                others_pass && self.refusals_while_others_pass > REFUSALS_TO_SINGLE_OUT;
-            if self.is_singled_out { Evidence::None } else { Evidence::NewCall }
+            if self.is_singled_out() { Evidence::None } else { Evidence::NewCall }
         } else if !class.is_failure() {
             let was_singled_out = self.refusals_while_others_pass > REFUSALS_TO_SINGLE_OUT;
             if was_singled_out { Evidence::None } else { Evidence::NewCall }
@@ -131,6 +130,14 @@ impl Retries {
         if is_spent { Err(Reason::Attempts) } else { Ok(sleep) }
     }
 
+    pub fn others_pass(&self) -> bool {
+        self.others_pass
+    }
+
+    fn is_singled_out(&self) -> bool {
+        self.others_pass && self.refusals_while_others_pass > REFUSALS_TO_SINGLE_OUT
+    }
+
     /// Turns bypass the pace, so nothing else slows a call whose turns are never honoured.
     fn until_turn(&self, settings: &Settings, turn: Duration, rng: &mut Rng) -> Duration {
         let excess = self.refusals.saturating_sub(REFUSALS_TO_DOUBT_TURNS);
@@ -142,7 +149,7 @@ impl Retries {
 
     /// The pace spaces out refused calls, so most need no sleep of their own.
     fn after_refusal(&self, settings: &Settings, line: &Situation, rng: &mut Rng) -> Duration {
-        if self.is_singled_out {
+        if self.is_singled_out() {
             let retry = self.refusals_while_others_pass - REFUSALS_TO_SINGLE_OUT;
             return settings.backoff.after_refusal(retry, rng);
         }

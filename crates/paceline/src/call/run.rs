@@ -42,7 +42,7 @@ impl<'a, J> CallBuilder<'a, J> {
         async move {
             loop {
                 let attempt =
-                    call.attempts.acquire().await.map_err(|gave_up| call.error(gave_up))?;
+                    call.attempts.acquire().await.map_err(|gave_up| call.error(*gave_up))?;
                 let result = attempt.run(operation(attempt)).await;
                 if let ControlFlow::Break(result) = call.report(result) {
                     return result;
@@ -76,7 +76,7 @@ impl<'a, J> CallBuilder<'a, J> {
     {
         let (mut call, mut state) = (self.begin(), state);
         loop {
-            let attempt = call.attempts.acquire().await.map_err(|gave_up| call.error(gave_up))?;
+            let attempt = call.attempts.acquire().await.map_err(|gave_up| call.error(*gave_up))?;
             let result = attempt.run(operation(&mut state)).await;
             if let ControlFlow::Break(result) = call.report(result) {
                 return result;
@@ -115,7 +115,7 @@ impl<'a, J> CallBuilder<'a, J> {
         let mut call = self.begin();
         loop {
             let attempt =
-                call.attempts.acquire_blocking().map_err(|gave_up| call.error(gave_up))?;
+                call.attempts.acquire_blocking().map_err(|gave_up| call.error(*gave_up))?;
             if let ControlFlow::Break(result) = call.report(Some(operation(attempt))) {
                 return result;
             }

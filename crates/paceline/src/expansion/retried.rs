@@ -49,7 +49,9 @@ impl<'a> Retried<'a> {
     #[inline(always)]
     pub async fn acquire(&mut self) -> Result<Attempt, GaveUp> {
         match &mut self.0 {
-            Stage::OnLine(attempts) => attempts.acquire().await.inspect_err(|&it| self.end(it)),
+            Stage::OnLine(attempts) => {
+                attempts.acquire().await.map_err(|it| *it).inspect_err(|&it| self.end(it))
+            }
             _ => self.acquire_blocking(),
         }
     }
@@ -57,7 +59,9 @@ impl<'a> Retried<'a> {
     #[inline(always)]
     pub fn acquire_blocking(&mut self) -> Result<Attempt, GaveUp> {
         match &mut self.0 {
-            Stage::OnLine(attempts) => attempts.acquire_blocking().inspect_err(|&it| self.end(it)),
+            Stage::OnLine(attempts) => {
+                attempts.acquire_blocking().map_err(|it| *it).inspect_err(|&it| self.end(it))
+            }
             &mut Stage::Alone { timeout, .. } => Ok(Attempt { number: 1, timeout }),
             &mut Stage::Over(gave_up) => Err(gave_up),
         }

@@ -96,7 +96,7 @@ pub(super) async fn run<S: Sender>(
         let blackout = || asked.blackouts.as_ref().and_then(|blackouts| blackouts.0(is_safe));
         let attempt = match acquire(&mut attempts, line, blackout).await {
             Ok(attempt) => attempt,
-            Err(gave_up) => break Some(gave_up),
+            Err(gave_up) => break Some(*gave_up),
         };
         let verdict = attempt.run(exchange.attempt()).await;
         match attempts.report(&exchange.conclude(verdict)) {
@@ -113,7 +113,7 @@ async fn acquire(
     attempts: &mut Attempts<'_>,
     line: &Line,
     blackout: impl Fn() -> Option<Range<Instant>>,
-) -> Result<Attempt, GaveUp> {
+) -> Result<Attempt, Box<GaveUp>> {
     let mut attempt = None;
     loop {
         let (next, now) = match blackout() {

@@ -26,11 +26,8 @@ pub(super) enum Phase {
     New,
     /// The scheduler has no record of an attempt that passed the gate.
     Running(Option<Sent>),
-    Sleeping {
-        rank: Rank,
-        until: Moment,
-    },
-    Queued(Rank),
+    Sleeping(Moment),
+    Queued,
     Over,
 }
 
@@ -41,6 +38,8 @@ pub(super) struct Progress {
     pub attempts: u32,
     /// Never, until it begins. That stays so if it passes the gate, where it has no limit on time.
     pub started: Moment,
+    /// Its place in the order. A call that passes the gate gets one only when it needs one.
+    rank: Rank,
     /// Boxed, since most calls need none.
     pub history: Option<Box<History>>,
 }
@@ -51,7 +50,6 @@ pub(super) struct History {
     pub earlier_sends: u32,
     pub throttle: Option<Arc<Throttled>>,
     pub slot: Option<ThrottleSlot>,
-    rank: Option<Rank>,
     /// When the present sleep or stay in the queue began.
     since: Moment,
     /// Like `charged`, in nanoseconds, which keeps a waiting call small.
@@ -69,7 +67,14 @@ pub(super) struct History {
 impl Progress {
     #[inline(always)]
     pub fn new(options: CallOptions) -> Self {
-        Self { options, phase: Phase::New, attempts: 0, started: Moment::NEVER, history: None }
+        Self {
+            options,
+            phase: Phase::New,
+            attempts: 0,
+            started: Moment::NEVER,
+            rank: Rank::FIRST,
+            history: None,
+        }
     }
 
     pub fn history(&mut self) -> &mut History {
@@ -106,11 +111,11 @@ impl Progress {
             let now = scheduler.now();
             match self.phase {
                 Phase::New => self.begin(scheduler),
-                Phase::Sleeping { until: planned, .. } if planned >= until => return Ok(()),
-                Phase::Sleeping { rank, until } => self.end_sleep(scheduler, rank, until),
-                Phase::Queued(rank) => {
+                Phase::Sleeping(planned) if planned >= until => return Ok(()),
+                Phase::Sleeping(until) => self.end_sleep(scheduler, until),
+                Phase::Queued => {
                     let charged_from = self.charged_from(line.settings(), scheduler);
-                    scheduler.leave(rank);
+                    scheduler.leave(self.rank);
                     self.end_wait(now, charged_from);
                 }
                 Phase::Running(sent) => {
@@ -136,8 +141,8 @@ impl Progress {
             Phase::Running(sent) => {
                 scheduler.abandon(self.options.key, &sent.unwrap_or(Sent::UNRECORDED));
             }
-            Phase::Sleeping { rank, until } => scheduler.end_sleep(rank, until),
-            Phase::Queued(rank) => scheduler.leave(rank),
+            Phase::Sleeping(until) => scheduler.end_sleep(self.rank, until),
+            Phase::Queued => scheduler.leave(self.rank),
         });
     }
 
@@ -149,12 +154,12 @@ impl Progress {
     ) -> Result<Step, Refusal> {
         match self.phase {
             Phase::New => self.begin(scheduler),
-            Phase::Sleeping { rank, until } if scheduler.keep_sleeping(rank, until, waker) => {
+            Phase::Sleeping(until) if scheduler.keep_sleeping(self.rank, until, waker) => {
                 let never = Moment::NEVER;
                 return Ok(Step::Wait { resume_at: until, give_up_at: never, check_at: never });
             }
-            Phase::Sleeping { rank, until } => self.end_sleep(scheduler, rank, until),
-            Phase::Queued(rank) => return self.stay(settings, scheduler, rank, waker),
+            Phase::Sleeping(until) => self.end_sleep(scheduler, until),
+            Phase::Queued => return self.stay(settings, scheduler, waker),
             Phase::Running(_) | Phase::Over => panic!("the call is not due an attempt"),
         }
         self.join(settings, scheduler, waker)
@@ -162,6 +167,7 @@ impl Progress {
 
     fn begin(&mut self, scheduler: &mut Scheduler) {
         self.started = self.started.min(scheduler.now());
+        self.rank = scheduler.new_rank(self.options.priority, true);
         scheduler.count_call();
     }
 
@@ -190,11 +196,10 @@ impl Progress {
         if let Some(grant) = scheduler.try_send_now(&demand) {
             return Ok(self.send(settings, scheduler, grant));
         }
-        let rank = self.rank(scheduler, None);
         self.history().since = now;
-        self.phase = Phase::Queued(rank);
-        scheduler.enqueue(rank, demand, waker, settings);
-        self.stay(settings, scheduler, rank, waker)
+        self.phase = Phase::Queued;
+        scheduler.enqueue(self.rank, demand, waker, settings);
+        self.stay(settings, scheduler, waker)
     }
 
     /// Collects the queue's answer, or decides whether to go on waiting for one.
@@ -202,15 +207,14 @@ impl Progress {
         &mut self,
         settings: &Settings,
         scheduler: &mut Scheduler,
-        rank: Rank,
         waker: &Waker,
     ) -> Result<Step, Refusal> {
         let (now, limits) = (scheduler.now(), self.limits(settings));
-        let answer = scheduler.poll(rank);
+        let answer = scheduler.poll(self.rank);
         let charged_from = self.charged_from(settings, scheduler);
         let Some(answer) = answer else {
             let (mut give_up_at, mut reason) = self.give_up_at(settings, charged_from);
-            let (earliest, mut likely) = scheduler.forecast(rank);
+            let (earliest, mut likely) = scheduler.forecast(self.rank);
             if self.history().needs_funds
                 && settings.profile == Profile::Standard
                 && scheduler.funded_at() > now
@@ -227,10 +231,10 @@ impl Progress {
             if now < give_up_at && earliest <= give_up_at {
                 scheduler.note_give_up(self.options.key, give_up_at);
                 let (resume_at, check_at) =
-                    scheduler.keep_waiting(rank, waker, self.history().since);
+                    scheduler.keep_waiting(self.rank, waker, self.history().since);
                 return Ok(Step::Wait { resume_at, give_up_at, check_at });
             }
-            scheduler.leave(rank);
+            scheduler.leave(self.rank);
             self.end_wait(now, charged_from);
             return Err(Refusal {
                 reason,
@@ -307,11 +311,15 @@ impl Progress {
             retry_after: refusal.retry_after.max(verdict.wait),
             ..refusal
         })?;
+        // It only lost the race for a spent quota, and its queue has moved since its last try.
+        let is_spent = verdict.requests.is_some_and(|quota| quota.remaining == 0);
+        if settings.profile == Profile::Bulk && is_spent && self.retries().others_pass() {
+            self.history().charged = 0;
+        }
         if sent.is_probe && class.is_failure() {
             // To the back, so that the next probe is a different call.
-            self.history().rank = Some(scheduler.last_rank(self.options.priority));
+            self.rank = scheduler.last_rank(self.options.priority);
         }
-        self.rank(scheduler, Some(sent));
         self.plan_retry(settings, scheduler, verdict, sleep)
     }
 
@@ -347,14 +355,17 @@ impl Progress {
     }
 
     fn sleep(&mut self, scheduler: &mut Scheduler, until: Moment, free_until: Moment) {
-        self.phase = Phase::Sleeping { rank: self.rank(scheduler, None), until };
+        if self.rank == Rank::FIRST {
+            self.rank = scheduler.new_rank(self.options.priority, false);
+        }
+        self.phase = Phase::Sleeping(until);
         let history = self.history();
         (history.since, history.free_until) = (scheduler.now(), free_until);
         scheduler.begin_sleep();
     }
 
-    fn end_sleep(&mut self, scheduler: &mut Scheduler, rank: Rank, until: Moment) {
-        scheduler.end_sleep(rank, until);
+    fn end_sleep(&mut self, scheduler: &mut Scheduler, until: Moment) {
+        scheduler.end_sleep(self.rank, until);
         let free_until = self.history().free_until;
         self.end_wait(scheduler.now(), free_until);
     }
@@ -382,12 +393,6 @@ impl Progress {
             has_slot: history.is_some_and(|it| it.slot.is_some()),
             needs_funds: history.is_some_and(|it| it.needs_funds),
         }
-    }
-
-    /// The call's place in the order, which it keeps from its first need of one.
-    fn rank(&mut self, scheduler: &mut Scheduler, sent: Option<&Sent>) -> Rank {
-        let priority = self.options.priority;
-        *self.history().rank.get_or_insert_with(|| scheduler.new_rank(priority, sent.is_none()))
     }
 
     /// When the present stay began to count against `max_wait`. In bulk work, time in a
