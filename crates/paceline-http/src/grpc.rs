@@ -9,11 +9,16 @@ use crate::{Reading, fields};
 
 /// Reads a gRPC status from its code, its message and its metadata.
 pub fn read_grpc(code: u32, message: &str, metadata: &HeaderMap) -> Reading {
-    // The same code is given to a message that is too large, which may be the answer.
-    let is_about_size = || ["larger", "large", "size"].iter().any(|word| message.contains(word));
+    // Code 8 is also given when a message or a disk runs out of room, perhaps after the work is done.
+    const ROOM: [&str; 6] = ["large", "size", "disk", "space", "storage", "memory"];
+    let is_about_room = || {
+        let message = message.to_lowercase().replace("%20", " ");
+        let mut words = message.split(|c: char| !c.is_alphabetic());
+        words.any(|word| ROOM.iter().any(|room| word.starts_with(room)))
+    };
     let mut reading = match code {
         0 => return Reading::new(Class::Success, "the gRPC status is OK"),
-        8 if is_about_size() => Reading::new(Class::Permanent, "a gRPC message is too large"),
+        8 if is_about_room() => Reading::new(Class::Permanent, "the gRPC call ran out of room"),
         8 => Reading::new(Class::RateLimited, "RESOURCE_EXHAUSTED is a refusal for rate"),
         14 => Reading::new(Class::Overloaded, "UNAVAILABLE does not promise that nothing ran"),
         4 => Reading::new(Class::TimedOut, "the gRPC deadline passed"),

@@ -77,19 +77,26 @@ pub fn retry(options: TokenStream, item: TokenStream) -> Result<TokenStream> {
             } else {
                 quote!(::core::option::Option::Some(#body))
             };
+            // Only a judge can reject a value. Without one, a value need not be `Send`.
+            let (keep, restore) = match options.judge {
+                Some(_) => {
+                    (quote!(::core::option::Option::Some), quote!(::core::convert::identity))
+                }
+                None => (quote!(::core::result::Result::err), quote!(::core::result::Result::Err)),
+            };
             quote! {
                 let mut #last = ::core::option::Option::None;
                 loop {
                     let #attempt = match #acquire {
                         ::core::result::Result::Ok(#attempt) => #attempt,
                         ::core::result::Result::Err(#result) => {
-                            return ::core::result::Result::Err(#last.unwrap_or_else(|| #convert(#result)));
+                            return #last.map_or_else(|| ::core::result::Result::Err(#convert(#result)), #restore);
                         }
                     };
                     let #result = #run;
                     #last = match (#call.report(#returns, #result.as_ref(), #judge), #result) {
                         (false, ::core::option::Option::Some(#result)) => return #result,
-                        (_, #result) => #result.and_then(::core::result::Result::err),
+                        (_, #result) => #result.and_then(#keep),
                     };
                 }
             }

@@ -10,7 +10,7 @@ use paceline_core::{GaveUp, Reason};
 
 /// A call that ended without success: what its last attempt returned, and why it was the last.
 ///
-/// It is a standard error whenever `E` can be printed, so `?` works with `anyhow` and
+/// It is a standard error whenever `E` can be printed and borrows nothing, so `?` works with `anyhow` and
 /// `Box<dyn Error>` even if `E` is one of those. `V` is the type of a value that was judged a
 /// failure, for calls that judge values.
 pub struct Error<E, V = Infallible> {
@@ -75,15 +75,14 @@ impl<E, V> Error<E, V> {
         let gave_up = *self.gave_up();
         self.into_last().and_then(Result::err).unwrap_or_else(|| gave_up.into())
     }
+}
 
+impl<E: StdError + 'static, V> Error<E, V> {
     /// The last attempt's error, as a source.
     ///
     /// Behind `dyn Error` it is the source too, but can be downcast only if it is `io::Error`, an
     /// error of anyhow, reqwest or tonic, or in a box. Any other gives only its message.
-    pub fn source(&self) -> Option<&(dyn StdError + 'static)>
-    where
-        E: StdError + 'static,
-    {
+    pub fn source(&self) -> Option<&(dyn StdError + 'static)> {
         self.last_error().map(|error| error as _)
     }
 }

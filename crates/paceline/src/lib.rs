@@ -62,9 +62,9 @@ pub use events::Retry;
 pub use line::Line;
 pub use lines::Lines;
 pub use paceline_core::{
-    Backoff, BreakerRule, BreakerState, Class, Delays, GaveUp, Jitter, PlannedRetry, Profile,
-    Quota, Rate, Reason, Reset, Schedule, SettingError, Settings, Snapshot, Stall, StallCause,
-    Verdict, WaitCause, parse_duration,
+    Backoff, BreakerRule, BreakerState, Class, Covers, Delays, GaveUp, Jitter, PlannedRetry,
+    Profile, Quota, Rate, Reason, Reset, Schedule, SettingError, Settings, Snapshot, Stall,
+    StallCause, Verdict, WaitCause, parse_duration,
 };
 /// Retries a function or method, sync or async, that returns a `Result`.
 ///

@@ -258,9 +258,13 @@ impl Scheduler {
     pub fn poll(&mut self, rank: Rank) -> Option<Answer> {
         let throttle = self.waiting.demand(rank).and_then(|demand| demand.throttle.as_ref());
         // The throttle may be what woke it.
-        if let Some(id) = throttle.map(|it| it.throttle.id()) {
-            self.waiting.reconsider(Limit::ThrottleSlots(id), self.now);
-            self.waiting.reconsider(Limit::ThrottleRate(id), self.now);
+        if let Some((id, is_closed)) =
+            throttle.map(|it| (it.throttle.id(), it.throttle.lock().is_closed()))
+        {
+            if is_closed {
+                self.refuse(rank, Reason::Closed.into());
+            }
+            self.waiting.reconsider_throttle(id, self.now);
         }
         self.dispatch(Some(rank));
         self.waiting.collect(rank).or_else(|| {
@@ -316,7 +320,11 @@ impl Scheduler {
     fn dequeue(&mut self, rank: Rank, answer: Option<Answer>) {
         let Some(demand) = self.waiting.remove(rank, answer, self.now) else { return };
         self.scopes.get(demand.key).queued -= 1;
-        demand.throttle.iter().for_each(|it| it.throttle.dequeue());
+        if let Some(it) = &demand.throttle {
+            it.throttle.dequeue();
+            // It may have been the one that the throttle would wake.
+            self.waiting.reconsider_throttle(it.throttle.id(), self.now);
+        }
     }
 
     pub fn begin_sleep(&mut self) {

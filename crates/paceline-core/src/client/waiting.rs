@@ -190,6 +190,11 @@ impl Waiting {
         self.timetable.reconsider(limit, now);
     }
 
+    pub fn reconsider_throttle(&mut self, id: u32, now: Moment) {
+        self.reconsider(Limit::ThrottleSlots(id), now);
+        self.reconsider(Limit::ThrottleRate(id), now);
+    }
+
     pub fn note_progress(&mut self, limit: Limit, now: Moment) {
         self.timetable.note_progress(limit, now);
     }

@@ -127,7 +127,7 @@ impl Retries {
             Some(most) => sends >= most && most != u32::MAX,
             None => !has_own_stop && self.attempts_spent >= DEFAULT_FAILURES,
         };
-        if is_spent { Err(Reason::Attempts) } else { Ok(sleep) }
+        if is_spent { Err(Reason::Attempts) } else { Ok(sleep.max(settings.backoff.floor)) }
     }
 
     pub fn others_pass(&self) -> bool {
@@ -203,6 +203,6 @@ impl Retries {
         if (is_bulk && line.is_breaker_open) || (line.is_riding_out && is_default) {
             sleep = Duration::ZERO;
         }
-        sleep.max(settings.backoff.floor)
+        sleep
     }
 }

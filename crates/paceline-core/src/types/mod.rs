@@ -22,4 +22,4 @@ pub use settings::{Profile, Settings};
 pub use snapshot::{Snapshot, Stall, StallCause, WaitCause};
 pub use time::{Clock, Moment, parse_duration};
 pub(crate) use time::{TIMER_SLACK_SECS, span};
-pub use verdict::{Class, Quota, Reset, Verdict};
+pub use verdict::{Class, Covers, Quota, Reset, Verdict};

@@ -64,6 +64,16 @@ pub struct Quota {
     pub window: Option<Duration>,
 }
 
+/// What a reply says that its limit covers.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Covers {
+    /// Every route of the call's key.
+    AllRoutes,
+    /// The routes whose replies name this bucket. It is a hash of the name.
+    Bucket(u32),
+}
+
 /// The answers that one attempt gives: can trying again help, might it have
 /// run, and should everyone slow down.
 ///
@@ -90,6 +100,8 @@ pub struct Verdict {
     pub requests: Option<Quota>,
     /// The tightest reported quota that counts cost, such as tokens.
     pub cost: Option<Quota>,
+    /// What the wait and the quotas cover, if the reply says. Otherwise the line finds out.
+    pub covers: Option<Covers>,
 }
 
 impl Verdict {
@@ -103,6 +115,7 @@ impl Verdict {
             wait: None,
             requests: None,
             cost: None,
+            covers: None,
         }
     }
 

@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 use std::time::Duration;
 
-use paceline_core::{CallOptions, Clock, GaveUp, Moment, Settings};
+use paceline_core::{CallOptions, Class, Clock, GaveUp, Moment, Settings};
 use tokio::time::Instant;
 
 use super::Returns;
@@ -15,7 +15,10 @@ use crate::{Attempt, CallBuilder, Line};
 type Texts = &'static [(&'static str, &'static str)];
 
 /// It holds no error, so that one need not be `Send`.
-pub struct Retried<'a>(Stage<'a>);
+pub struct Retried<'a> {
+    stage: Stage<'a>,
+    is_alone: bool,
+}
 
 enum Stage<'a> {
     /// A call that shares no line gets one of its own, once it fails.
@@ -32,7 +35,7 @@ enum Stage<'a> {
 impl<'a> Retried<'a> {
     #[inline(always)]
     pub fn on_line(call: CallBuilder<'a>) -> Self {
-        Self(Stage::OnLine(call.attempts(call.options)))
+        Self { stage: Stage::OnLine(call.attempts(call.options)), is_alone: false }
     }
 
     /// `timeout` is the first attempt's. `is_timed` says that a limit counts from the start.
@@ -43,12 +46,13 @@ impl<'a> Retried<'a> {
         timeout: Option<Duration>,
         is_timed: bool,
     ) -> Self {
-        Self(Stage::Alone { name, texts, timeout, began: is_timed.then(Instant::now) })
+        let stage = Stage::Alone { name, texts, timeout, began: is_timed.then(Instant::now) };
+        Self { stage, is_alone: true }
     }
 
     #[inline(always)]
     pub async fn acquire(&mut self) -> Result<Attempt, GaveUp> {
-        match &mut self.0 {
+        match &mut self.stage {
             Stage::OnLine(attempts) => {
                 attempts.acquire().await.map_err(|it| *it).inspect_err(|&it| self.end(it))
             }
@@ -58,7 +62,7 @@ impl<'a> Retried<'a> {
 
     #[inline(always)]
     pub fn acquire_blocking(&mut self) -> Result<Attempt, GaveUp> {
-        match &mut self.0 {
+        match &mut self.stage {
             Stage::OnLine(attempts) => {
                 attempts.acquire_blocking().map_err(|it| *it).inspect_err(|&it| self.end(it))
             }
@@ -75,11 +79,15 @@ impl<'a> Retried<'a> {
         result: Option<&Result<T, E>>,
         mut judge: impl Judge<T, E>,
     ) -> bool {
-        let verdict = verdict_on(&mut judge, result);
-        if verdict.class != paceline_core::Class::Success {
+        let mut verdict = verdict_on(&mut judge, result);
+        if self.is_alone && verdict.class != Class::Success {
+            // One call has no pace to learn, so it backs off.
+            if verdict.class == Class::RateLimited {
+                verdict.class = Class::Transient;
+            }
             self.make_line();
         }
-        let Stage::OnLine(attempts) = &mut self.0 else { return false };
+        let Stage::OnLine(attempts) = &mut self.stage else { return false };
         match attempts.report(&verdict) {
             Reported::Done => return false,
             Reported::Retry(retry) => judge.notify(result.and_then(|it| it.as_ref().err()), &retry),
@@ -94,20 +102,20 @@ impl<'a> Retried<'a> {
 
     #[cold]
     fn end(&mut self, gave_up: GaveUp) {
-        self.0 = Stage::Over(gave_up);
+        self.stage = Stage::Over(gave_up);
     }
 
     #[cold]
     fn make_line(&mut self) {
         const STATELESS: Texts = &[("breaker", "off"), ("budget", "false")];
-        let Stage::Alone { name, texts, began, .. } = self.0 else { return };
+        let Stage::Alone { name, texts, began, .. } = self.stage else { return };
         let mut settings = Settings::default();
         let line = (STATELESS.iter().chain(texts))
             .try_for_each(|(name, text)| settings.set(name, text))
             .and_then(|()| Line::new(settings))
             .expect("the attribute checked its settings");
         let shared = line.shared.clone();
-        self.0 = Stage::OnLine(Attempts::new(Cow::Owned(line), name, CallOptions::default()));
+        self.stage = Stage::OnLine(Attempts::new(Cow::Owned(line), name, CallOptions::default()));
         // A new line answers at once. Its clock then catches up with the attempt that was made.
         let _ = self.acquire_blocking();
         shared.clock.skip_to(began.map_or(Moment::ZERO, |began| shared.now() + began.elapsed()));

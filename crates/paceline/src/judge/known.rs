@@ -10,7 +10,7 @@ use paceline_core::{Class, Verdict};
 const MOST_CAUSES: usize = 32;
 
 /// Judges an error of your own type by the reqwest or tonic error among its
-/// [sources](Error::source). Any other error may pass.
+/// [sources](Error::source). Any other error may pass. thiserror's `transparent` hides a source.
 pub fn sources<T, E: Error + 'static>(result: &Result<T, E>) -> Verdict {
     result.as_ref().map_or_else(|error| by_sources(Some(error)), |_| Class::Success.into())
 }
@@ -22,7 +22,7 @@ pub(super) fn guess<E>(error: &E) -> Verdict {
 }
 
 fn by_sources(error: Option<&(dyn Error + 'static)>) -> Verdict {
-    let mut causes = successors(error, |&error| error.source()).take(MOST_CAUSES);
+    let mut causes = successors(error, |&error| beneath(error)).take(MOST_CAUSES);
     let known = causes.find_map(|_cause| {
         #[cfg(feature = "reqwest")]
         if let Some(error) = _cause.downcast_ref() {
@@ -35,6 +35,14 @@ fn by_sources(error: Option<&(dyn Error + 'static)>) -> Verdict {
         None
     });
     known.unwrap_or(Class::Transient.into())
+}
+
+/// `io::Error::source` skips the error that it wraps.
+fn beneath<'a>(error: &'a (dyn Error + 'static)) -> Option<&'a (dyn Error + 'static)> {
+    match error.downcast_ref::<std::io::Error>() {
+        Some(error) => error.get_ref().map(|inner| inner as _),
+        None => error.source(),
+    }
 }
 
 /// Views `$error` as a standard error, if `$cast` finds it to be of a known type.

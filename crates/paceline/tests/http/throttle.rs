@@ -87,3 +87,25 @@ async fn a_deadline_counts_the_time_in_which_a_preset_reads_the_body() {
     client.oneshot(request.unwrap()).await.unwrap_err();
     assert_eq!(began.elapsed().as_secs(), 4);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_freed_slot_reaches_its_waiter_after_a_later_one_has_left() {
+    let mut settings = Settings::default();
+    settings.set("max_concurrency", "1").unwrap();
+    let throttle = Throttle::new(&settings).unwrap();
+    let body = || http_body_util::Full::new(Bytes::from("unread"));
+    let api = service_fn(move |_| async move { Ok::<_, Infallible>(Response::new(body())) });
+    let client = PaceLayer::new(Line::default()).layer(api);
+    let send = |key| {
+        let request = Request::get("/").header("x-api-key", key).extension(throttle.clone());
+        client.clone().oneshot(request.body(Empty::<Bytes>::new()).unwrap())
+    };
+    let unread = send("a").await.unwrap();
+    let waiter = tokio::spawn(send("b"));
+    sleep(Duration::from_millis(10)).await;
+    tokio::time::timeout(Duration::from_millis(10), send("c")).await.unwrap_err();
+    let freed = Instant::now();
+    drop(unread);
+    waiter.await.unwrap().unwrap();
+    assert_eq!(freed.elapsed(), Duration::ZERO);
+}

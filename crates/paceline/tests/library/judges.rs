@@ -150,6 +150,26 @@ fn grpc_statuses_are_read_with_their_pushback() {
     );
     assert_eq!(read(Status::unavailable(""), "-1"), (Class::Overloaded, None, true));
     assert_eq!(read(too_large, ""), (Class::Permanent, None, false));
+    assert_eq!(read(Status::resource_exhausted("Disk full"), "").0, Class::Permanent);
     let missing = Line::default().call_blocking(|| Err::<(), _>(Status::not_found("")));
     assert_eq!(missing.unwrap_err().attempts(), 1);
+}
+
+#[paceline::retry(judge = judge::reqwest, base = "1s", jitter = "none", max_elapsed = "4s")]
+async fn always_refused(sends: &Cell<u32>) -> std::io::Result<reqwest::Response> {
+    sends.update(|sends| sends + 1);
+    Ok(response(429, &[]))
+}
+
+#[tokio::test(start_paused = true)]
+async fn with_no_line_a_429_backs_off_and_the_last_response_is_returned() {
+    let sends = Cell::new(0);
+    assert_eq!(always_refused(&sends).await.unwrap().status(), 429);
+    assert_eq!(sends.get(), 3);
+}
+
+#[test]
+fn a_reqwest_error_is_known_inside_an_io_error() {
+    let missing = || response(404, &[]).error_for_status().map_err(std::io::Error::other);
+    assert_eq!(Line::default().call_blocking(missing).unwrap_err().attempts(), 1);
 }
