@@ -38,7 +38,7 @@ pub fn retry(options: TokenStream, item: TokenStream) -> Result<TokenStream> {
         .map(|name| Ident::new(&format!("__paceline_{name}"), Span::mixed_site()));
     let begin = begin(&options, &function.sig.ident, &exclusive, &call);
     let checked = quote_spanned!(at_return_type=> ::paceline::expansion::a_result(#returns));
-    let judge = judge(&options, &returns);
+    let judge = judge(&options, &returns, &function.sig.output);
     let body = std::mem::take(&mut block.stmts);
     // Never taken. It ties `returns` to what the enclosing function or block returns, even where
     // that type cannot be written, so that `?` and coercions in the body work as they did.
@@ -113,10 +113,23 @@ pub fn retry(options: TokenStream, item: TokenStream) -> Result<TokenStream> {
     Ok(function.into_token_stream())
 }
 
-fn judge(options: &Options, returns: &Ident) -> TokenStream {
+fn is_opaque(tokens: TokenStream) -> bool {
+    tokens.into_iter().any(|token| match token {
+        proc_macro2::TokenTree::Group(group) => is_opaque(group.stream()),
+        token => token.to_string() == "impl",
+    })
+}
+
+fn judge(options: &Options, returns: &Ident, output: &syn::ReturnType) -> TokenStream {
     let mut judge = match &options.judge {
         Some(judge) => quote!(#returns.judge(#judge)),
-        None => quote!(::paceline::judge::AnyError),
+        // The error's type may be hidden, and so not known yet.
+        None if is_opaque(output.to_token_stream()) => quote!(::paceline::judge::AnyError),
+        None => quote!({
+            #[allow(unused_imports)]
+            use ::paceline::expansion::{OfAnyError as _, OfStdError as _};
+            #returns.default_judge()
+        }),
     };
     if let Some(when) = &options.when {
         judge = quote!(#returns.when(#judge, #when));

@@ -1,11 +1,13 @@
 //! What the output of `#[retry]` calls. None of it is public API.
 
+mod default_judge;
 mod retried;
 
 use std::marker::PhantomData;
 
 use paceline_core::{GaveUp, Verdict};
 
+pub use self::default_judge::{AnyStdError, OfAnyError, OfStdError};
 pub use self::retried::Retried;
 use crate::judge::{ByVerdict, Notify, When};
 use crate::{Attempt, Retry};

@@ -146,7 +146,7 @@ fn is_claim(name: &HeaderName) -> bool {
 }
 
 fn name_peer(headers: &mut HeaderMap, peer: IpAddr) {
-    let mut chain = Vec::new();
+    let mut chain = Vec::with_capacity(48);
     for earlier in headers.get_all(FORWARDED_FOR) {
         chain.extend_from_slice(earlier.as_bytes());
         chain.extend_from_slice(b", ");

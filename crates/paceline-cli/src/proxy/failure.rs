@@ -93,7 +93,7 @@ impl Failure {
 impl fmt::Display for Failure {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Self::LeftWaiting => f.write_str("the caller left while waiting for its turn"),
+            Self::LeftWaiting => f.write_str("the caller left while waiting in the queue"),
             Self::LeftRunning => {
                 f.write_str("the caller left after it was sent, so it may have run")
             }

@@ -85,7 +85,8 @@ pub(super) async fn run<S: Sender>(
     let mut exchange = Exchange { line, sender, rules, options, unsettled: None, last: None };
     let began = exchange.rules.counts_tokens(exchange.sender.head()).then(|| line.shared.now());
     if began.is_some() {
-        exchange.estimate().await?;
+        // Boxed, so that other calls carry a smaller future.
+        Box::pin(exchange.estimate()).await?;
     }
     let mut attempts = Attempts::new(Cow::Borrowed(line), NAME, exchange.options);
     began.into_iter().for_each(|began| attempts.call.began_at(began));

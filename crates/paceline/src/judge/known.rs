@@ -21,6 +21,12 @@ pub(super) fn guess<E>(error: &E) -> Verdict {
     by_sources(as_known_error(error))
 }
 
+/// The same, for a standard error, whose sources can be looked at too.
+#[cold]
+pub(crate) fn guess_with_sources<E: Error>(error: &E) -> Verdict {
+    by_sources(as_known_error(error).or_else(|| error.source()))
+}
+
 fn by_sources(error: Option<&(dyn Error + 'static)>) -> Verdict {
     let mut causes = successors(error, |&error| beneath(error)).take(MOST_CAUSES);
     let known = causes.find_map(|_cause| {

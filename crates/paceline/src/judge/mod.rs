@@ -54,6 +54,7 @@ mod sealed {
     pub trait Sealed {}
 
     impl Sealed for super::AnyError {}
+    impl Sealed for crate::expansion::AnyStdError {}
     impl<J, F> Sealed for super::When<J, F> {}
     impl<J, F> Sealed for super::WhenValue<J, F> {}
     impl<F> Sealed for super::ByVerdict<F> {}

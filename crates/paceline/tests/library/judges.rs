@@ -132,6 +132,36 @@ fn an_error_of_one_s_own_is_judged_by_its_sources() {
     assert_eq!(judge::sources(&"x".parse::<u8>()).class, Class::Transient);
 }
 
+#[test]
+fn the_attribute_looks_among_the_sources_of_one_s_own_error_unasked() {
+    #[derive(Debug)]
+    struct Own<'a>(&'a str, reqwest::Error);
+
+    impl std::fmt::Display for Own<'_> {
+        fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+            f.write_str(self.0)
+        }
+    }
+
+    impl std::error::Error for Own<'_> {
+        fn source(&self) -> Option<&(dyn std::error::Error + 'static)> {
+            Some(&self.1)
+        }
+    }
+
+    #[paceline::retry(base = "1ms")]
+    fn fetch<'a>(name: &'a str, status: u16, sends: &mut u32) -> Result<(), Own<'a>> {
+        *sends += 1;
+        response(status, &[]).error_for_status().map(drop).map_err(|error| Own(name, error))
+    }
+
+    for (status, expected) in [(404, 1), (500, 5)] {
+        let mut sends = 0;
+        assert!(fetch(&status.to_string(), status, &mut sends).is_err());
+        assert_eq!(sends, expected, "{status}");
+    }
+}
+
 #[cfg(feature = "tonic")]
 #[test]
 fn grpc_statuses_are_read_with_their_pushback() {
