@@ -1,7 +1,7 @@
 //! Decides what kind of failure a reply is.
 
 use http::HeaderMap;
-use paceline_core::Class;
+use paceline_core::{Class, Covers};
 
 use crate::error_body::ErrorBody;
 use crate::hidden::HiddenError;
@@ -78,7 +78,7 @@ impl Meaning {
             Self::DailyQuota => refused(Class::Permanent, "the quota for the day is used up"),
             Self::SecondaryLimit => Reading {
                 least_wait: Some(vendors::GITHUB_SECONDARY_WAIT),
-                ..refused(Class::RateLimited, "the message names a secondary rate limit")
+                ..refused_everywhere("the message names a secondary rate limit")
             },
             Self::Throttled => refused(Class::RateLimited, "the error names a rate limit"),
             Self::Overloaded => {
@@ -103,13 +103,18 @@ pub(crate) struct Evidence<'a> {
     pub content: &'a [u8],
     pub body: &'a ErrorBody,
     pub names_wait: bool,
+    /// It has a header or a member for a wait, and that is not zero.
+    pub states_wait: bool,
     pub is_quota_spent: bool,
+    /// The user says that this status is a refusal for rate.
+    pub is_declared_refusal: bool,
 }
 
 pub(crate) fn failure(provider: Provider, reply: &Reply, evidence: &Evidence) -> Reading {
     let status = reply.status.as_u16();
     // Under a 500 or a 504, a throttling code may be that of a dependency met halfway.
-    let can_be_refusal = matches!(status, 400..=499 | 503 | 509 | 529);
+    let can_be_refusal =
+        matches!(status, 400..=499 | 503 | 509 | 529) || evidence.is_declared_refusal;
     let reading = match evidence.body.meaning(matches!(status, 403 | 429)) {
         // No header makes these worth another try.
         Some(stop @ (Meaning::Billing | Meaning::Impossible | Meaning::DailyQuota)) => {
@@ -120,7 +125,13 @@ pub(crate) fn failure(provider: Provider, reply: &Reply, evidence: &Evidence) ->
         Some(Meaning::LikeStatus(_)) | None => None,
         Some(meaning) => can_be_refusal.then(|| meaning.reading()),
     };
-    let mut reading = reading
+    let is_declared = evidence.is_declared_refusal
+        && reading.is_none_or(|it| it.verdict.class == Class::Overloaded)
+        // A paceline further on knows that an earlier attempt may have run.
+        && fields::first(reply.headers, "paceline-outcome") != Some("unknown");
+    let mut reading = is_declared
+        .then(|| refused(Class::RateLimited, "refusal_status lists this status"))
+        .or(reading)
         .or_else(|| by_intermediary(status, reply.headers))
         .unwrap_or_else(|| by_status_in_context(provider, reply, evidence));
     reading.verdict.may_have_run &= !says_not_run(reply.headers);
@@ -140,6 +151,9 @@ pub(crate) fn hidden(error: &HiddenError) -> Reading {
     let mut reading = meaning.reading();
     if matches!(meaning, Meaning::LikeStatus(_)) {
         reading.why = "the body of a 2xx reply reports an error";
+    }
+    if meaning == Meaning::Throttled {
+        reading.least_wait = error.body.refill_wait;
     }
     if error.after_output {
         reading.verdict.may_have_run = true;
@@ -204,10 +218,23 @@ fn by_status_in_context(provider: Provider, reply: &Reply, evidence: &Evidence) 
         403 if evidence.names_wait && provider == Provider::GitHub => {
             refused(Class::RateLimited, "403 with a wait is a secondary rate limit")
         }
+        418 if evidence.states_wait => refused_everywhere("418 with a wait is a ban"),
+        403 | 420 if evidence.states_wait => {
+            refused(Class::RateLimited, "a refusal with a wait is temporary")
+        }
         409 if reply.keyed && (evidence.names_wait || is_still_running(evidence.content)) => {
             Meaning::StillRunning.reading()
         }
         413 if evidence.names_wait => refused(Class::Transient, "413 with a wait is temporary"),
+        // The others are about money, size, or work that had begun.
+        400 | 401 | 403 | 405 | 406 | 409 | 412 | 418 | 420 | 422 | 423 | 430..=450
+            if evidence.body.names_rate_limit =>
+        {
+            Meaning::Throttled.reading()
+        }
+        503 if evidence.body.is_queue_full() => {
+            refused(Class::Overloaded, "the server's queue was full")
+        }
         status => by_status(status),
     }
 }
@@ -220,6 +247,7 @@ fn is_still_running(content: &[u8]) -> bool {
 
 fn by_status(status: u16) -> Reading {
     match status {
+        401 => refused(Class::Permanent, "401 asks for valid credentials"),
         402 => refused(Class::Permanent, "402 asks for payment"),
         // Some servers also send 408 when their own work times out, so it may have run.
         408 => Reading::new(Class::Transient, "408 says that the request timed out"),
@@ -236,6 +264,12 @@ fn by_status(status: u16) -> Reading {
         529 => refused(Class::Overloaded, "529 is a refusal for load"),
         _ => Reading::new(Class::Transient, "the server failed in a way that may pass"),
     }
+}
+
+fn refused_everywhere(why: &'static str) -> Reading {
+    let mut reading = refused(Class::RateLimited, why);
+    reading.verdict.covers = Some(Covers::AllRoutes);
+    reading
 }
 
 fn refused(class: Class, why: &'static str) -> Reading {

@@ -8,12 +8,31 @@ use serde_json::Value;
 
 use crate::classify::Meaning;
 use crate::json::{self, elements};
-use crate::time::{self, SECOND};
+use crate::time::{self, Clock};
 use crate::wait::{self, Wait};
-use crate::{fields, vendors};
+use crate::{codes, fields, vendors};
 
 /// More echoed headers than any limit needs.
 const MOST_ECHOED_HEADERS: usize = 32;
+
+const CODE_MEMBERS: &[&str] = &[
+    "code",
+    "Code",
+    "errorCode",
+    "error_code",
+    "ErrorCode",
+    "errorType",
+    "error_type",
+    "__type",
+    "type",
+    "reason",
+    "status",
+    "name",
+    "category",
+    "error",
+];
+const MESSAGE_MEMBERS: &[&str] =
+    &["message", "Message", "msg", "detail", "description", "error_description", "errorMessage"];
 
 #[derive(Default)]
 pub(crate) struct ErrorBody {
@@ -22,19 +41,30 @@ pub(crate) struct ErrorBody {
     /// Lowercased.
     messages: Vec<String>,
     is_daily_quota: bool,
+    /// Whether a code that is in no table says that calls came too fast.
+    pub names_rate_limit: bool,
+    /// Discord's `"global": true`.
+    pub is_global: bool,
+    /// Google's `RetryInfo`.
     wait: Option<Wait>,
+    wait_members: Vec<wait::Member>,
     /// A problem document's `retryable`.
     pub retryable: Option<bool>,
     /// The limit headers that OpenRouter repeats in the body.
     pub echoed: HeaderMap,
     pub cost: Option<Quota>,
+    /// How long that quota takes to cover the cost that was refused.
+    pub refill_wait: Option<Duration>,
 }
 
 impl ErrorBody {
     pub fn parse(headers: &HeaderMap, content: &[u8]) -> Self {
         let mut body = match content.first() {
             Some(b'<') => {
-                Self { codes: xml_code(content).into_iter().collect(), ..Self::default() }
+                let code = xml_code(content);
+                let names_rate_limit =
+                    code.as_ref().is_some_and(|code| codes::names_rate_limit(code, &[]));
+                Self { codes: code.into_iter().collect(), names_rate_limit, ..Self::default() }
             }
             Some(b'{' | b'[') => Self::from_json(headers, &json::parse_start(content)),
             _ => Self::default(),
@@ -50,7 +80,7 @@ impl ErrorBody {
 
     pub fn from_json(headers: &HeaderMap, root: &Value) -> Self {
         // Google's streaming calls wrap the error in an array.
-        let root = root.get(0).unwrap_or(root);
+        let (whole, root) = (root, root.get(0).unwrap_or(root));
         let error = &root["error"];
         let mut body = Self::default();
 
@@ -69,16 +99,23 @@ impl ErrorBody {
         }
         body.messages.extend(error.as_str().map(str::to_lowercase));
 
-        body.wait = seconds(&root["retry_after"]).zip(Some("retry_after in the body"));
+        body.names_rate_limit = names_rate_limit(whole);
+        body.wait_members = wait::members(root);
+        body.is_global = root["global"] == true || error["global"] == true;
         elements(&error["details"]).iter().for_each(|detail| body.add_google_detail(detail));
         if fields::has_media_type(headers, "application/problem+json")
             || root["cloudflare_error"] == true
         {
             body.retryable = root["retryable"].as_bool();
+            // RFC 9457 has a member of the wrong type skipped.
+            if root["retry_after"].is_string() {
+                body.wait_members.clear();
+            }
         }
         let echoed = error["metadata"]["headers"].as_object().into_iter().flatten();
         body.echoed = echoed.take(MOST_ECHOED_HEADERS).filter_map(echoed_header).collect();
         body.cost = shopify_cost(&root["extensions"]["cost"]["throttleStatus"]);
+        body.refill_wait = shopify_wait(&root["extensions"]["cost"]);
         body
     }
 
@@ -97,8 +134,19 @@ impl ErrorBody {
         by_code.chain(by_phrase).chain(daily).min_by_key(|meaning| meaning.rank())
     }
 
-    pub fn wait(&self) -> Option<Wait> {
-        self.wait.or_else(|| self.messages.iter().find_map(|message| wait::in_prose(message)))
+    /// Whether the server turned the request away at the door of a full queue.
+    pub fn is_queue_full(&self) -> bool {
+        let says_so = |text: &String| vendors::FULL_QUEUE.iter().any(|it| text.contains(it));
+        self.messages.iter().any(says_so)
+    }
+
+    /// A wait that has a member to itself.
+    pub fn stated_wait(&self, clock: &Clock) -> Option<Wait> {
+        self.wait.max(wait::in_members(&self.wait_members, clock))
+    }
+
+    pub fn prose_wait(&self) -> Option<Wait> {
+        self.messages.iter().find_map(|message| wait::in_prose(message))
     }
 
     fn add_code(&mut self, code: &Value) {
@@ -140,14 +188,38 @@ fn xml_code(content: &[u8]) -> Option<String> {
     Some(code.trim().to_owned())
 }
 
-/// A float prints as the shortest decimal that reads back the same, which is the one that was sent.
-fn seconds(number: &Value) -> Option<Duration> {
-    time::decimal(&number.as_f64()?.to_string(), SECOND)
+/// Of several errors each must say so, since the others may be about parts that ran.
+fn names_rate_limit(root: &Value) -> bool {
+    let says_so = |entry: &Value| {
+        let texts = |keys: &'static [&str]| keys.iter().filter_map(|key| entry[key].as_str());
+        let messages = Vec::from_iter(texts(MESSAGE_MEMBERS).map(str::to_lowercase));
+        let names = texts(CODE_MEMBERS).chain(entry["extensions"]["code"].as_str());
+        // A problem's type is a URI that ends in its name.
+        let mut names = names.chain(entry.as_str()).filter_map(|it| it.rsplit(['/', '#']).next());
+        !messages.iter().any(|message| message.contains("too large"))
+            && names.any(|name| codes::names_rate_limit(name, &messages))
+    };
+    let listed = [root, &root["errors"], &root["error"]["errors"]].map(elements);
+    match listed.into_iter().find(|list| !list.is_empty()) {
+        Some(list) if list.len() > 1 => list.iter().all(says_so),
+        list => {
+            let nested = ["error", "detail"].map(|key| &root[key]);
+            let nested = nested.into_iter().filter(|entry| entry.is_object());
+            list.into_iter().flatten().chain([root]).chain(nested).any(says_so)
+        }
+    }
 }
 
 fn echoed_header((name, value): (&String, &Value)) -> Option<(HeaderName, HeaderValue)> {
     let text = value.as_str().map_or_else(|| value.to_string(), str::to_owned);
     Some((name.parse().ok()?, text.parse().ok()?))
+}
+
+fn shopify_wait(cost: &Value) -> Option<Duration> {
+    let status = |key| cost["throttleStatus"][key].as_f64();
+    let missing = cost["requestedQueryCost"].as_f64()? - status("currentlyAvailable")?;
+    let wait = Duration::try_from_secs_f64(missing / status("restoreRate")?).ok()?;
+    Some(time::round_up_to_millis(wait))
 }
 
 fn shopify_cost(status: &Value) -> Option<Quota> {

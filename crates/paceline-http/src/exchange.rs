@@ -6,7 +6,10 @@ use std::time::{Duration, SystemTime};
 use http::{HeaderMap, HeaderValue, StatusCode};
 use paceline_core::{CallOptions, Class, GaveUp, Verdict};
 
-use crate::{Estimate, Head, Outcome, Provider, Repetition, Reply, RequestOptions, priority};
+use crate::{
+    Estimate, Head, Outcome, Provider, RefusalStatuses, Repetition, Reply, RequestOptions, hidden,
+    priority,
+};
 
 /// A request, as its client holds it.
 pub trait Request {
@@ -28,6 +31,10 @@ pub struct Response<'a> {
     pub body: &'a [u8],
     /// Reading that ran into an error.
     pub is_broken: bool,
+    /// The server has no more of the body to send.
+    pub has_arrived: bool,
+    /// The statuses that the user says are refusals.
+    pub refusals: &'a RefusalStatuses,
     /// Some other URL answered, after this one had taken the request.
     pub was_redirected: bool,
     /// What a line further in made of the call.
@@ -128,7 +135,12 @@ impl Exchange {
     ) -> Verdict {
         let Response { status, headers, body, .. } = response;
         let keyed = status == StatusCode::CONFLICT && is_keyed(head);
-        let mut verdict = self.provider.judge(&Reply { status, headers, body, keyed }, now);
+        let mut reply = Reply { status, headers, body, keyed };
+        if !response.has_arrived && status.is_success() && hidden::is_blank(self.provider, &reply) {
+            // The answer may still follow.
+            reply.body = &[];
+        }
+        let mut verdict = self.provider.read_with(&reply, response.refusals, now).to_act_on();
         if verdict.class == Class::Success && response.is_broken {
             verdict.class = Class::Transient;
         }

@@ -4,22 +4,16 @@ use http::HeaderMap;
 use sfv::{FieldType, Item, List, ListEntry, Parser};
 
 /// Each line of a header that is text, trimmed.
-pub(crate) fn lines<'a>(
-    headers: &'a HeaderMap,
-    name: &'static str,
-) -> impl Iterator<Item = &'a str> {
+pub(crate) fn lines<'a>(headers: &'a HeaderMap, name: &str) -> impl Iterator<Item = &'a str> {
     headers.get_all(name).into_iter().filter_map(|value| value.to_str().ok()).map(str::trim)
 }
 
-pub(crate) fn first<'a>(headers: &'a HeaderMap, name: &'static str) -> Option<&'a str> {
+pub(crate) fn first<'a>(headers: &'a HeaderMap, name: &str) -> Option<&'a str> {
     lines(headers, name).next()
 }
 
 /// Each comma-separated value of a header, over all its lines.
-pub(crate) fn values<'a>(
-    headers: &'a HeaderMap,
-    name: &'static str,
-) -> impl Iterator<Item = &'a str> {
+pub(crate) fn values<'a>(headers: &'a HeaderMap, name: &str) -> impl Iterator<Item = &'a str> {
     lines(headers, name).flat_map(|line| line.split(',')).map(str::trim)
 }
 

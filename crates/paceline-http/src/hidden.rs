@@ -10,6 +10,7 @@ use crate::{BODY_LIMIT, Provider, Reply, decode, events, fields, json};
 
 /// A 2xx document this large holds results, so decompressing or scanning it is wasted work.
 const DOCUMENT_LIMIT: usize = 16 * 1024;
+const FIRST_LOOK: usize = 64;
 
 /// How much of a body to buffer before calling [`Provider::read`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -68,6 +69,25 @@ impl Provider {
             && fields::has_media_type(headers, "application/json")
             && length().is_none_or(|length| length < DOCUMENT_LIMIT);
         if may_hide { Peek::Body } else { Peek::Nothing }
+    }
+}
+
+/// Whether an inference reply holds only what keeps a connection open while the model is busy:
+/// blank lines, or a stream's comments.
+pub(crate) fn is_blank(provider: Provider, reply: &Reply) -> bool {
+    if provider.preset().hiding != Hiding::StreamsAndJson || reply.body.is_empty() {
+        return false;
+    }
+    let is_stream = fields::has_media_type(reply.headers, "text/event-stream");
+    let is_filler = |bytes: &[u8]| {
+        let mut lines = bytes.split(|byte| matches!(byte, b'\n' | b'\r'));
+        lines.all(|line| line.trim_ascii().is_empty() || (is_stream && line.starts_with(b":")))
+    };
+    // A short look settles nearly every reply, without decompressing it twice.
+    let start = decode::content(reply.headers, reply.body, FIRST_LOOK);
+    is_filler(&start) && {
+        let content = decode::content(reply.headers, reply.body, BODY_LIMIT);
+        content.len().max(reply.body.len()) < BODY_LIMIT && is_filler(&content)
     }
 }
 

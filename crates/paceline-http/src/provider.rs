@@ -28,10 +28,12 @@ pub enum Provider {
     Stripe,
     /// Amazon Bedrock.
     Bedrock,
+    /// Shopify's REST and GraphQL APIs.
+    Shopify,
 }
 
 impl Provider {
-    pub(crate) const ALL: [Self; 7] = [
+    pub(crate) const ALL: [Self; 8] = [
         Self::Generic,
         Self::OpenAi,
         Self::Anthropic,
@@ -39,6 +41,7 @@ impl Provider {
         Self::Bedrock,
         Self::GitHub,
         Self::Stripe,
+        Self::Shopify,
     ];
 
     /// The preset for a host name, which may carry a port.
@@ -71,6 +74,7 @@ impl Provider {
             Self::GitHub => &vendors::GITHUB,
             Self::Stripe => &vendors::STRIPE,
             Self::Bedrock => &vendors::BEDROCK,
+            Self::Shopify => &vendors::SHOPIFY,
         }
     }
 }

@@ -1,5 +1,7 @@
 //! Quotas that a reply reports.
 
+mod unlisted;
+
 use std::cmp::Reverse;
 use std::time::Duration;
 
@@ -15,16 +17,21 @@ const SHOPIFY_DRAIN_TIME: Duration = Duration::from_secs(20);
 /// Reddit joins two values with a comma; a long run of them is junk that would be slow to pair.
 const MOST_JOINED_VALUES: usize = 8;
 
-/// Whether a header can start a quota. It runs on every reply, so it only compares prefixes.
+/// Whether a header can start a quota. It runs on every reply, so most names end at one comparison.
 #[inline]
 pub fn is_quota_header(name: &str) -> bool {
-    match name.as_bytes().first() {
-        Some(b'x') => name.starts_with("x-rate") || name.starts_with("x-shopify-shop"),
-        Some(b'r') => name.starts_with("ratelimit"),
-        Some(b'a') => name.starts_with("anthropic-rate"),
-        Some(b'b') => name.starts_with("beta-rate"),
-        _ => false,
+    match name.as_bytes() {
+        [b'x', ..] if name.starts_with("x-rate") || name.starts_with("x-shopify-shop") => true,
+        [b'r', ..] if name.starts_with("ratelimit") => true,
+        [b'c', b'o', b'n', b't', b'e', b'n', b't', b'-', ..] => false,
+        _ if name.len() < "beta-ratelimit".len() => false,
+        _ if name.contains("limit") => names_rate_limit(name) || name.contains("remaining"),
+        _ => name.ends_with("quota-remaining"),
     }
+}
+
+fn names_rate_limit(name: &str) -> bool {
+    name.contains("ratelimit") || name.contains("rate-limit")
 }
 
 /// Three headers that describe one quota.
@@ -101,6 +108,7 @@ impl Quotas {
         if let Some(quota) = shopify(headers) {
             self.add(Unit::Requests, quota);
         }
+        self.read_unlisted(headers, clock);
     }
 
     pub fn add(&mut self, unit: Unit, new: Quota) {

@@ -16,6 +16,8 @@ const LONGEST: Duration = Duration::from_millis(u64::MAX);
 const EPOCH_SECONDS_ABOVE: Duration = Duration::from_secs(1_000_000_000);
 /// A bare reset above this is an epoch in milliseconds.
 const EPOCH_MILLIS_ABOVE: Duration = Duration::from_secs(1_000_000_000_000);
+/// The longest span that a line is told of. Its clock ends after 584 years, at "never".
+pub(crate) const LONGEST_KEPT: Duration = YEAR.saturating_mul(100);
 /// The fewest digits with which a number can be past the range of a jiff span.
 const HUGE_DIGITS: usize = 7;
 /// The mean Gregorian year.
@@ -83,16 +85,41 @@ impl Clock<'_> {
             Some(n) if n > EPOCH_MILLIS_ABOVE => Some(self.until(decimal(text, MILLISECOND)?)),
             Some(n) if n > EPOCH_SECONDS_ABOVE => Some(self.until(n)),
             Some(delta) => Some(delta),
-            None => with_units(text).or_else(|| match text.parse::<jiff::Timestamp>() {
-                Ok(instant) => Some(self.until(instant.as_duration().try_into().ok()?)),
-                Err(_) => self.until_date(text),
-            }),
+            None => with_units(text).or_else(|| self.until_instant(text)),
         }
     }
 
+    /// A wait as a number of `unit`s. One that is a Unix time up to a year ahead means that time.
+    pub fn wait(&self, text: &str, unit: Duration) -> Option<Duration> {
+        let span = decimal(text, unit)?;
+        let instant = match span {
+            _ if span <= EPOCH_SECONDS_ABOVE => return Some(span),
+            _ if span > EPOCH_MILLIS_ABOVE && unit == SECOND => decimal(text, MILLISECOND)?,
+            _ => span,
+        };
+        Some(Some(self.until(instant)).filter(|until| *until <= YEAR).unwrap_or(span))
+    }
+
+    /// The span until an HTTP date or an RFC 3339 time; zero if it has passed.
+    pub fn until_instant(&self, text: &str) -> Option<Duration> {
+        match text.parse::<jiff::Timestamp>() {
+            Ok(instant) => Some(self.until(instant.as_duration().try_into().ok()?)),
+            Err(_) => self.until_date(text),
+        }
+    }
+
+    /// The span until the next whole `period` of UTC, such as the top of the hour.
+    pub fn until_next(&self, period: Duration) -> Duration {
+        period - Duration::from_nanos_u128(self.sent().as_nanos() % period.as_nanos())
+    }
+
     fn until(&self, since_epoch: Duration) -> Duration {
-        let sent = fields::first(self.headers, "date").and_then(|date| self.http_date(date));
-        since_epoch.saturating_sub(sent.unwrap_or_else(|| self.local()))
+        since_epoch.saturating_sub(self.sent())
+    }
+
+    fn sent(&self) -> Duration {
+        let date = fields::first(self.headers, "date").and_then(|date| self.http_date(date));
+        date.unwrap_or_else(|| self.local())
     }
 
     fn local(&self) -> Duration {

@@ -34,8 +34,8 @@ pub(crate) struct Preset {
     pub resources: &'static [&'static str],
 }
 
-pub(crate) const ALL: [&Preset; 7] =
-    [&GENERIC, &OPENAI, &ANTHROPIC, &GEMINI, &GITHUB, &STRIPE, &BEDROCK];
+pub(crate) const ALL: [&Preset; 8] =
+    [&GENERIC, &OPENAI, &ANTHROPIC, &GEMINI, &GITHUB, &STRIPE, &BEDROCK, &SHOPIFY];
 
 const BLANK: Preset = Preset {
     name: "",
@@ -60,8 +60,6 @@ pub(crate) const GENERIC: Preset = Preset {
         ("quota-exceeded", Throttled),
         ("abnormal-usage-detected", Throttled),
         ("temporary-reduced-capacity", Overloaded),
-        // Shopify
-        ("THROTTLED", Throttled),
         // Slack
         ("ratelimited", Throttled),
         ("internal_error", LikeStatus(500)),
@@ -78,6 +76,11 @@ pub(crate) const GENERIC: Preset = Preset {
     ],
     ..BLANK
 };
+
+/// Lowercase markers in the message of a 503 that never joined the server's queue. The first is
+/// Ollama's. A bare "queue is full" may be about a queue that the server met halfway.
+pub(crate) const FULL_QUEUE: [&str; 3] =
+    ["maximum pending requests exceeded", "too many pending requests", "request queue is full"];
 
 macro_rules! openai_quota {
     ($unit:literal) => {
@@ -301,6 +304,15 @@ pub(crate) const STRIPE: Preset = Preset {
     honours_keys: true,
     // To spend an authorization code twice revokes the connection that it made.
     keyless: &["/oauth/"],
+    ..BLANK
+};
+
+pub(crate) const SHOPIFY: Preset = Preset {
+    name: "shopify",
+    hosts: &["myshopify.com"],
+    codes: &[("THROTTLED", Throttled)],
+    hiding: Hiding::GraphQl,
+    stateless: &[("/graphql.json", Rule::GraphQlQuery), ("/graphql", Rule::GraphQlQuery)],
     ..BLANK
 };
 

@@ -171,6 +171,8 @@ impl LineBuilder {
         let shared = Arc::new(Shared {
             #[cfg(feature = "tower")]
             cache_misses: paceline_http::CacheMisses::new(core.settings().cost_rate.is_some()),
+            #[cfg(feature = "tower")]
+            resets: paceline_http::Resets::default(),
             core,
             clock,
             hooks: self.hooks,

@@ -21,6 +21,8 @@ pub(crate) struct Shared {
     pub(crate) hooks: Hooks,
     #[cfg(feature = "tower")]
     pub(crate) cache_misses: paceline_http::CacheMisses,
+    #[cfg(feature = "tower")]
+    pub(crate) resets: paceline_http::Resets,
 }
 
 impl Clock for Shared {

@@ -1,6 +1,7 @@
 //! The `[upstream.NAME]` tables and their rules.
 
 use anyhow::Result;
+use http::StatusCode;
 use paceline::http::{Provider, RequestOptions};
 use paceline::{Profile, Settings};
 
@@ -13,7 +14,7 @@ use crate::routing::Selector;
 /// limit on connections turns urgent callers away.
 const DEFAULT_QUEUE: u32 = 4096;
 
-const KEYS: &[&str] = &["provider", "token_rate"];
+const KEYS: &[&str] = &["provider", "refusal_status", "token_rate"];
 const RULE_KEYS: &[&str] = &["priority", "repeatable", "generate_key"];
 const RULE_SETTINGS: &[&str] =
     &["rate", "burst", "max_concurrency", "max_wait", "attempt_timeout", "deadline"];
@@ -21,6 +22,7 @@ const RULE_SETTINGS: &[&str] =
 /// What the proxy does for one upstream.
 pub struct Proxied {
     pub provider: Option<Provider>,
+    pub refusal_status: Vec<StatusCode>,
     pub settings: Settings,
     pub rules: Vec<RuleEntry>,
 }
@@ -37,13 +39,14 @@ impl Default for Proxied {
     fn default() -> Self {
         let mut settings = Settings::default();
         settings.max_queue = DEFAULT_QUEUE;
-        Self { provider: None, settings, rules: Vec::new() }
+        Self { provider: None, refusal_status: Vec::new(), settings, rules: Vec::new() }
     }
 }
 
 impl Proxied {
     fn read_over(mut self, section: &Section) -> Result<Self> {
         self.provider = section.take("provider", str::parse)?;
+        self.refusal_status = section.list("refusal_status", parse_refusal_status)?;
         // The flag's name for `cost_rate`.
         section.take("token_rate", |text| {
             self.settings.set("cost_rate", text).map_err(|error| error.problem().to_owned())
@@ -55,6 +58,11 @@ impl Proxied {
     pub fn provider_for(&self, upstream: &Upstream) -> Provider {
         self.provider.unwrap_or_else(|| Provider::for_host(upstream.host()))
     }
+}
+
+pub fn parse_refusal_status(text: &str) -> Result<StatusCode, &'static str> {
+    let is_error = |status: &StatusCode| status.is_client_error() || status.is_server_error();
+    text.trim().parse().ok().filter(is_error).ok_or("write a status from 400 to 599, such as 503")
 }
 
 impl Side for Proxied {
@@ -96,7 +104,7 @@ impl Default for Hosted {
     fn default() -> Self {
         let mut settings = Settings::default();
         settings.profile = Profile::Bulk;
-        Self(Proxied { provider: None, settings, rules: Vec::new() })
+        Self(Proxied { settings, ..Proxied::default() })
     }
 }
 

@@ -10,6 +10,8 @@ use anyhow::{Context, Result, ensure};
 use encoding_rs::{Encoding, UTF_8};
 use paceline_http::{Provider, Reply};
 
+use crate::config::proxy::parse_refusal_status;
+
 /// Input past this is not read. It leaves room for a long event stream that fails at its end.
 const INPUT_LIMIT: u64 = 16 * 1024 * 1024;
 const USAGE: &str = "pipe one in with `curl -si URL | paceline explain`";
@@ -19,7 +21,7 @@ const USAGE: &str = "pipe one in with `curl -si URL | paceline explain`";
     after_help = "Example:\n  curl -si https://api.github.com/zen | paceline explain --provider github"
 )]
 pub struct Args {
-    /// The preset: generic, openai, anthropic, gemini, github or stripe
+    /// The preset: generic, openai, anthropic, gemini, bedrock, github, stripe or shopify
     #[arg(long, value_name = "NAME", default_value_t)]
     provider: Provider,
     /// When the reply arrived, such as 2027-01-02T12:00:00Z [default: now]
@@ -28,6 +30,9 @@ pub struct Args {
     /// The request carried an Idempotency-Key
     #[arg(long)]
     keyed: bool,
+    /// A status that the API sends only to refuse a call for rate (repeatable)
+    #[arg(long, value_name = "STATUS", value_delimiter = ',', value_parser = parse_refusal_status)]
+    refusal_status: Vec<http::StatusCode>,
     /// Print JSON
     #[arg(long)]
     json: bool,
@@ -50,7 +55,9 @@ pub fn report(args: &Args, mut input: Vec<u8>) -> Result<String> {
 
     let (head, body) = curl::final_reply(&input)?;
     let reply = Reply { status: head.status, headers: &head.headers, body, keyed: args.keyed };
-    let reading = args.provider.read(&reply, || args.now.unwrap_or_else(SystemTime::now));
+    let refusals = args.refusal_status.iter().copied().collect();
+    let reading =
+        args.provider.read_with(&reply, &refusals, || args.now.unwrap_or_else(SystemTime::now));
     if args.json {
         Ok(format!("{}\n", verdict::in_json(head.status, &reading)))
     } else {

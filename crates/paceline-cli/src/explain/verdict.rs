@@ -6,7 +6,7 @@ use std::time::Duration;
 use anyhow::Result;
 use http::StatusCode;
 use humantime::format_duration;
-use paceline_core::{Class, Quota, Reset, Verdict};
+use paceline_core::{Class, Covers, Quota, Reset, Verdict};
 use paceline_http::{Provider, Reading};
 use serde_json::{Value, json};
 
@@ -48,6 +48,10 @@ pub fn in_json(status: StatusCode, reading: &Reading) -> Value {
         "least_wait_ms": reading.least_wait.map(millis),
         "requests": verdict.requests.map(quota),
         "cost": verdict.cost.map(quota),
+        "covers": verdict.covers.map(|covers| match covers {
+            Covers::Bucket(hash) => format!("bucket:{hash:08x}"),
+            _ => "all_routes".to_owned(),
+        }),
     })
 }
 
@@ -80,6 +84,11 @@ pub fn in_words(provider: Provider, status: StatusCode, reading: &Reading) -> Re
             Some(Reset::FullAgain(span)) => writeln!(text, "; full in {}", format_duration(span)),
             None => writeln!(text),
         }?;
+    }
+    match verdict.covers {
+        Some(Covers::Bucket(_)) => writeln!(text, "  covers    the routes that name this bucket")?,
+        Some(_) => writeln!(text, "  covers    every route")?,
+        None => {}
     }
     if provider == Provider::Generic && status.is_success() && verdict.class != Class::Success {
         writeln!(text, "  note      without a preset, the proxy does not read 2xx bodies")?;

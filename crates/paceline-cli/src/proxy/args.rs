@@ -23,7 +23,7 @@ Examples:
 pub struct Args {
     #[command(flatten)]
     pub(super) shared: daemon::Flags,
-    /// The preset: openai (also Azure and compatible servers), anthropic, gemini, bedrock, github or stripe [default: chosen from the upstream's host]
+    /// The preset: openai (also Azure and compatible servers), anthropic, gemini, bedrock, github, stripe or shopify [default: chosen from the upstream's host]
     #[arg(long, value_name = "NAME")]
     provider: Option<Provider>,
     #[command(flatten)]
@@ -38,7 +38,7 @@ impl Args {
         );
         for Api { side, .. } in apis {
             side.provider = self.provider.or(side.provider);
-            self.line.apply(&mut side.settings)?;
+            self.line.apply(side)?;
         }
         Ok(())
     }

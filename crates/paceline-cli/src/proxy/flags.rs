@@ -1,8 +1,10 @@
 //! The flags that `proxy` and `run` share.
 
 use anyhow::anyhow;
+use http::StatusCode;
 use paceline::Settings;
 
+use crate::config::proxy::{Proxied, parse_refusal_status};
 use crate::usage::redact;
 
 #[derive(clap::Args)]
@@ -32,18 +34,28 @@ pub struct LineFlags {
     /// The most calls that may queue; the least urgent is shed first [default: 4096; 1000000 for `run`]
     #[arg(long, value_name = "N")]
     max_queue: Option<String>,
+    /// A status, such as 503, that the API sends only to refuse a call for rate without running it (repeatable)
+    #[arg(long, value_name = "STATUS", value_delimiter = ',', value_parser = parse_refusal_status)]
+    pub refusal_status: Vec<StatusCode>,
 }
 
 impl LineFlags {
     pub fn settings(&self, default_profile: &str) -> anyhow::Result<Settings> {
         let mut settings = Settings::default();
         settings.set("profile", default_profile)?;
-        self.apply(&mut settings)?;
+        self.set(&mut settings)?;
         Ok(settings)
     }
 
-    /// Overrides `settings` with the flags that were given.
-    pub fn apply(&self, settings: &mut Settings) -> anyhow::Result<()> {
+    /// Overrides an upstream's table with the flags that were given.
+    pub fn apply(&self, side: &mut Proxied) -> anyhow::Result<()> {
+        if !self.refusal_status.is_empty() {
+            side.refusal_status.clone_from(&self.refusal_status);
+        }
+        self.set(&mut side.settings)
+    }
+
+    fn set(&self, settings: &mut Settings) -> anyhow::Result<()> {
         let given = [
             ("profile", self.profile.as_deref()),
             ("rate", self.rate.as_deref()),

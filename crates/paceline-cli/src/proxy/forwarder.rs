@@ -39,8 +39,10 @@ impl Forwarder {
     }
 
     fn through(pool: Client<RequestBody<Upload>>, route: Arc<Route>) -> Self {
-        let client =
-            PaceLayer::new(route.line.clone()).provider(route.provider).layer(pool.clone());
+        let client = PaceLayer::new(route.line.clone())
+            .provider(route.provider)
+            .refusal_status(route.refusal_status.iter().copied())
+            .layer(pool.clone());
         Self { route, pool, client }
     }
 

@@ -34,7 +34,7 @@ pub fn spawn_private(
     let listener = serve::bind_any_port()?;
     let base_url = format!("http://{}{mount}", listener.local_addr()?);
     let to = Destination::open(String::new(), Upstream::parse(upstream)?, mount)?;
-    let side = Proxied { provider: Some(provider), settings, rules: Vec::new() };
+    let side = Proxied { provider: Some(provider), settings, ..Proxied::default() };
     let route = Arc::new(Route::new(to, side, Outcomes::default())?);
     let guard = Guard::new(listener.local_addr()?, Vec::new());
     let new_worker = || Worker::new(guard.clone(), std::slice::from_ref(&route));

@@ -23,6 +23,7 @@ pub struct Route {
     pub to: Destination,
     pub line: Line,
     pub provider: Provider,
+    pub(super) refusal_status: Vec<StatusCode>,
     pub outcomes: Arc<Outcomes>,
     pub(super) rules: Vec<Rule>,
     pub(super) patience: Arc<Patience>,
@@ -52,7 +53,7 @@ impl Route {
         outcomes: Arc<Outcomes>,
     ) -> Result<Self> {
         let provider = side.provider_for(&to.upstream);
-        let Proxied { settings, rules, .. } = side;
+        let Proxied { settings, rules, refusal_status, .. } = side;
         settings.validate()?;
         let mut throttles = Vec::new();
         let rule = |RuleEntry { name, selector, options, mut ceilings }| {
@@ -78,6 +79,7 @@ impl Route {
             line,
             reloaded,
             provider,
+            refusal_status,
             to,
             outcomes,
             patience: before.map(|old| old.patience.clone()).unwrap_or_default(),

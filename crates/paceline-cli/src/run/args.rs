@@ -33,7 +33,7 @@ pub struct Args {
     /// Also pace the API at URL, for a program that reads its base URL from the variable NAME (repeatable)
     #[arg(long, value_name = "NAME=URL")]
     pub(super) env: Vec<String>,
-    /// The preset for the APIs given with --host and --env: openai, anthropic, gemini, bedrock, github or stripe [default: chosen from each one's host]
+    /// The preset for the APIs given with --host and --env: openai, anthropic, gemini, bedrock, github, stripe or shopify [default: chosen from each one's host]
     #[arg(long, value_name = "NAME")]
     pub(super) provider: Option<Provider>,
     /// A TOML file as for `proxy`, in which each upstream's url names a host to pace; flags override it
@@ -60,7 +60,7 @@ impl Args {
         config.admin = self.admin.or(config.admin);
         config.fleet = self.fleet.over(config.fleet);
         for api in &mut config.apis {
-            self.line.apply(&mut api.side.0.settings)?;
+            self.line.apply(&mut api.side.0)?;
         }
         Ok(config)
     }

@@ -34,6 +34,7 @@ pub struct Plan {
     pub provider: Option<Provider>,
     /// For any line but a configured upstream's.
     pub settings: Settings,
+    pub refusal_status: Vec<http::StatusCode>,
     pub fleet: Option<Fleet>,
 }
 
@@ -197,7 +198,12 @@ impl Hosts {
 
 impl Plan {
     fn side(&self, provider: Option<Provider>) -> Proxied {
-        Proxied { provider, settings: self.settings.clone(), rules: Vec::new() }
+        Proxied {
+            provider,
+            refusal_status: self.refusal_status.clone(),
+            settings: self.settings.clone(),
+            rules: Vec::new(),
+        }
     }
 
     fn open(&self, name: String, upstream: &Upstream, side: Proxied) -> Result<Arc<Route>> {

@@ -47,7 +47,13 @@ pub fn run(args: Args) -> Result<ExitCode> {
     // Before anything that records, or the first scrape would lack it.
     let metrics = admin.as_ref().map(|_| admin::metrics::install()).transpose()?;
     let fleet = config.fleet.connect()?;
-    let plan = Plan { named: args.host, provider: args.provider, settings, fleet: fleet.clone() };
+    let plan = Plan {
+        named: args.host,
+        provider: args.provider,
+        refusal_status: args.line.refusal_status,
+        settings,
+        fleet: fleet.clone(),
+    };
     let (hosts, routes) = Hosts::new(plan, config.apis, &variables)?;
     let hosts = Arc::new(hosts);
     if let Some(fleet) = &fleet {

@@ -1,4 +1,4 @@
-//! The `github` and `stripe` presets.
+//! The presets, and what a user says of a server's replies.
 
 use http::Request;
 
@@ -74,4 +74,31 @@ async fn stripes_retry_header_overrides_the_status() {
     let (api, proxy) = start("stripe", &[yes, no, OK]).await;
     assert_eq!(proxy.send(Request::post("/v1/charges"), "amount=1").await.body(), "stored");
     assert_eq!(api.seen().len(), 2);
+}
+
+#[tokio::test]
+async fn an_error_that_a_preset_finds_in_a_200_is_retried() {
+    let throttled = r#"{"errors":[{"extensions":{"code":"THROTTLED"}}]}"#;
+    for (provider, path, body) in [
+        ("shopify", "/admin/api/2026-10/graphql.json", throttled),
+        ("openai", "/chat/completions", "\n\n\n"),
+    ] {
+        let (api, proxy) = start(provider, &[Step::Reply(200, JSON, body), OK]).await;
+        let answer = proxy.send(Request::post(path), r#"{"model":"m"}"#).await;
+        assert_eq!((answer.body().as_str(), api.seen().len()), ("ok", 2), "{provider}");
+    }
+}
+
+#[tokio::test]
+async fn a_post_is_sent_again_after_a_declared_refusal() {
+    let api = Api::start(&[UNAVAILABLE, Step::Reply(403, JSON, ""), OK]).await;
+    let proxy = Proxy::start(&api.url(), &["--refusal-status", "503,403"]).await;
+    assert_eq!(proxy.send(Request::post("/orders"), "{}").await.body(), "ok");
+}
+
+#[tokio::test]
+async fn a_401_leaves_even_a_payment_to_its_client() {
+    let (_api, proxy) = start("stripe", &[Step::Reply(401, JSON, "")]).await;
+    let answer = proxy.send(Request::post("/v1/charges"), "amount=1").await;
+    assert_eq!((answer.status().as_u16(), header(&answer, "x-should-retry")), (401, None));
 }

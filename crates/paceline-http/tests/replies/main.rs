@@ -2,8 +2,10 @@
 
 mod bodies;
 mod cases;
+mod kinds;
 mod quotas;
 mod requests;
+mod resets;
 mod robustness;
 mod tokens;
 

@@ -9,6 +9,7 @@ use crate::{headers, read};
 const NAMES: &str = "retry-after retry-after-ms date age ratelimit ratelimit-policy \
     ratelimit-limit ratelimit-remaining ratelimit-reset x-ratelimit-used proxy-status \
     x-ratelimit-remaining-tokens x-ratelimit-reset-tokens x-shopify-shop-api-call-limit \
+    x-ratelimit-remaining-minute x-ratelimit-interval x-ratelimit-usage x-ratelimit-limit \
     content-type content-encoding x-amzn-errortype authorization";
 
 const PIECES: &str = "0|1|60|-|.|/|,| |;|=|\"|\\|#|é|s|m|h|99999999999999999999999|1798891200|\

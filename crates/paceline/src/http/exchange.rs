@@ -7,8 +7,8 @@ use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use http::{Extensions, HeaderValue};
-use paceline_core::{CallOptions, Class, Clock, GaveUp, Verdict};
-use paceline_http::{Advance, Peek, has_first_event};
+use paceline_core::{CallOptions, Class, Clock, GaveUp, Moment, Verdict};
+use paceline_http::{Advance, Peek, RefusalStatuses, has_first_event};
 use tokio::time::{Instant, timeout, timeout_at};
 use uuid::Uuid;
 
@@ -64,6 +64,7 @@ struct Exchange<'a, S: Sender> {
     sender: &'a mut S,
     rules: paceline_http::Exchange,
     options: CallOptions,
+    refusals: &'a RefusalStatuses,
     /// Set if the line has a use for the reply's usage.
     unsettled: Option<Advance>,
     /// The latest attempt's result, unless nothing was sent or that attempt timed out.
@@ -74,6 +75,7 @@ struct Exchange<'a, S: Sender> {
 pub(super) async fn run<S: Sender>(
     line: &Line,
     provider: Option<Provider>,
+    refusals: &RefusalStatuses,
     asked: Asked,
     sender: &mut S,
 ) -> Result<S::Response, Error> {
@@ -82,7 +84,8 @@ pub(super) async fn run<S: Sender>(
     if let Some(key) = rules.generated_key() {
         sender.headers_mut().insert("idempotency-key", key.clone());
     }
-    let mut exchange = Exchange { line, sender, rules, options, unsettled: None, last: None };
+    let mut exchange =
+        Exchange { line, sender, rules, options, refusals, unsettled: None, last: None };
     let began = exchange.rules.counts_tokens(exchange.sender.head()).then(|| line.shared.now());
     if began.is_some() {
         // Boxed, so that other calls carry a smaller future.
@@ -184,12 +187,13 @@ impl<S: Sender> Exchange<'_, S> {
             return Verdict::new(Class::Permanent).never_ran();
         }
         self.rules.on_send();
+        let sent_at = self.line.shared.resets.stamp(&*self.line.shared);
         let response = match self.sender.send().await {
             Ok(response) => Ok(S::accept(response)),
             Err(error) => Err(self.sender.sort(error)),
         };
         let mut verdict = match response {
-            Ok(response) => self.read(response).await,
+            Ok(response) => self.read(response, sent_at).await,
             Err((kind, verdict, error)) => {
                 self.last = Some(Err((kind, error)));
                 self.rules.on_error(&verdict);
@@ -215,7 +219,7 @@ impl<S: Sender> Exchange<'_, S> {
     }
 
     /// Reads as much of a response as decides its verdict, and keeps it.
-    async fn read(&mut self, mut response: S::Response) -> Verdict {
+    async fn read(&mut self, mut response: S::Response, sent_at: Option<Moment>) -> Verdict {
         let (provider, status) = (self.rules.provider(), response.status());
         let is_enough: Option<IsEnough> =
             match provider.peek(self.sender.head().path, status, response.headers()) {
@@ -235,10 +239,14 @@ impl<S: Sender> Exchange<'_, S> {
             headers: response.headers(),
             body: peeked.as_ref().map_or(&[], |peeked| &peeked.start),
             is_broken: peeked.as_ref().is_some_and(|peeked| peeked.is_broken),
+            has_arrived: peeked.as_ref().is_some_and(|peeked| peeked.has_arrived),
+            refusals: self.refusals,
             was_redirected: self.sender.was_redirected(&response),
             inner: response.extensions().get(),
         };
-        let verdict = self.rules.on_response(self.sender.head(), read, SystemTime::now);
+        let mut verdict = self.rules.on_response(self.sender.head(), read, SystemTime::now);
+        let shared = &*self.line.shared;
+        shared.resets.narrow(self.options.key, response.headers(), &mut verdict, sent_at, shared);
         // A reply that may be retried is kept through the wait, where a slot would block the retry.
         if matches!(verdict.class, Class::Success | Class::Permanent)
             && !peeked.map_or_else(|| response.has_arrived(), |peeked| peeked.has_arrived)

@@ -9,7 +9,7 @@ use http::uri::{Authority, Scheme};
 use http::{HeaderMap, Request, Response};
 use http_body::Body;
 use paceline_core::Verdict;
-use paceline_http::Head;
+use paceline_http::{Head, RefusalStatuses};
 use tower_layer::Layer;
 use tower_service::Service;
 
@@ -40,6 +40,7 @@ use crate::Line;
 pub struct PaceLayer {
     line: Line,
     provider: Option<Provider>,
+    refusals: RefusalStatuses,
 }
 
 impl PaceLayer {
@@ -48,13 +49,22 @@ impl PaceLayer {
     /// The pace is learned for each origin and credential apart, but a line has one breaker, one
     /// retry budget and one ceiling, so give each API its own.
     pub fn new(line: Line) -> Self {
-        Self { line, provider: None }
+        Self { line, provider: None, refusals: RefusalStatuses::default() }
     }
 
     /// Reads replies as this provider means them. By default the request's host decides.
     #[must_use]
     pub fn provider(mut self, provider: Provider) -> Self {
         self.provider = Some(provider);
+        self
+    }
+
+    /// Gives your word that the server answers with these statuses only to refuse a request for
+    /// rate, without running it. They are then read as a 429 is, so even a POST is sent again.
+    /// A status that is not a 4xx or a 5xx is ignored.
+    #[must_use]
+    pub fn refusal_status(mut self, statuses: impl IntoIterator<Item = http::StatusCode>) -> Self {
+        self.refusals = statuses.into_iter().collect();
         self
     }
 }
@@ -94,11 +104,12 @@ where
     }
 
     fn call(&mut self, request: Request<B>) -> Self::Future {
-        let (PaceLayer { line, provider }, service) = (self.layer.clone(), self.inner.clone());
+        let (PaceLayer { line, provider, refusals }, service) =
+            (self.layer.clone(), self.inner.clone());
         let (mut head, body) = request.into_parts();
         let asked = Asked::take(&mut head.extensions);
         let mut sender = ToService { service, head, body: Replay::new(body) };
-        Box::pin(async move { exchange::run(&line, provider, asked, &mut sender).await })
+        Box::pin(async move { exchange::run(&line, provider, &refusals, asked, &mut sender).await })
     }
 }
 

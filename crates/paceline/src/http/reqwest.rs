@@ -10,7 +10,7 @@ use std::task::{Context, Poll};
 use http::{Extensions, HeaderMap};
 use http_body::Body as _;
 use paceline_core::{Class, Verdict};
-use paceline_http::Head;
+use paceline_http::{Head, RefusalStatuses};
 use reqwest::{Body, Request, Response, Url};
 use reqwest_middleware::{Error as ChainError, Middleware, Next};
 
@@ -62,19 +62,29 @@ use crate::Line;
 pub struct PaceMiddleware {
     line: Line,
     provider: Option<Provider>,
+    refusals: RefusalStatuses,
     may_redirect: bool,
 }
 
 impl PaceMiddleware {
     /// Middleware for one API. A line has one breaker, budget and ceiling, so give each API its own.
     pub fn new(line: Line) -> Self {
-        Self { line, provider: None, may_redirect: true }
+        Self { line, provider: None, refusals: RefusalStatuses::default(), may_redirect: true }
     }
 
     /// Reads replies as this provider means them. By default the request's host decides.
     #[must_use]
     pub fn provider(mut self, provider: Provider) -> Self {
         self.provider = Some(provider);
+        self
+    }
+
+    /// Gives your word that the server answers with these statuses only to refuse a request for
+    /// rate, without running it. They are then read as a 429 is, so even a POST is sent again.
+    /// A status that is not a 4xx or a 5xx is ignored.
+    #[must_use]
+    pub fn refusal_status(mut self, statuses: impl IntoIterator<Item = http::StatusCode>) -> Self {
+        self.refusals = statuses.into_iter().collect();
         self
     }
 
@@ -126,7 +136,8 @@ impl Middleware for PaceMiddleware {
             may_redirect: self.may_redirect,
         };
         Box::pin(async move {
-            let response = exchange::run(&self.line, self.provider, asked, &mut chain).await;
+            let response =
+                exchange::run(&self.line, self.provider, &self.refusals, asked, &mut chain).await;
             response.map_err(ChainError::middleware)
         })
     }
