@@ -15,8 +15,10 @@ use paceline_core::{GaveUp, Reason};
 /// failure, for calls that judge values.
 pub struct Error<E, V = Infallible> {
     /// Boxed, so that a successful `Result` stays small.
-    inner: Box<(Option<Result<V, Opaque<E>>>, GaveUp)>,
+    inner: Box<(Last<E, V>, GaveUp)>,
 }
+
+type Last<E, V> = Option<Result<V, Opaque<E>>>;
 
 /// Makes a standard error of anything that can be printed.
 #[derive(Clone, Debug)]

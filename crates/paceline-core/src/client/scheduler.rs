@@ -105,9 +105,9 @@ impl Scheduler {
     pub fn take_wakers(&mut self) -> Vec<Waker> {
         if let Some(link) = &mut self.fleet {
             let wants_more = self.ceilings.has_rate() && self.waiting.queued() > 0;
-            self.waiting.to_wake().extend(link.driver_to_tell(wants_more));
+            self.waiting.wakers().extend(link.driver_to_tell(wants_more));
         }
-        std::mem::take(self.waiting.to_wake())
+        std::mem::take(self.waiting.wakers())
     }
 
     // Sending.
@@ -401,7 +401,7 @@ impl Scheduler {
     }
 
     pub fn give_back(&mut self, Grant { key, sent, slot }: Grant) {
-        self.waiting.to_wake().extend(slot.into_iter().flat_map(|mut slot| slot.release()));
+        self.waiting.wakers().extend(slot.into_iter().flat_map(|mut slot| slot.release()));
         self.unsend(key, Some(sent), false);
         self.dispatch(None);
     }

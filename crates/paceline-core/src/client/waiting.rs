@@ -105,7 +105,7 @@ impl Waiting {
         self.queue.unserved() + self.sleeping
     }
 
-    pub fn to_wake(&mut self) -> &mut Vec<Waker> {
+    pub fn wakers(&mut self) -> &mut Vec<Waker> {
         &mut self.queue.to_wake
     }
 

@@ -79,7 +79,12 @@ async fn futures_that_are_no_longer_polled_do_not_stall_the_others() {
 #[tokio::test(start_paused = true)]
 async fn a_future_that_never_collects_its_slot_gives_it_up() {
     let (line, began) = (build(Line::builder().max_concurrency(1)), Instant::now());
-    let call = || line.call(async || io::Result::Ok(sleep(SECOND).await));
+    let call = || {
+        line.call(async || {
+            sleep(SECOND).await;
+            io::Result::Ok(())
+        })
+    };
     let (mut first, mut left, mut last) = (pin!(call()), pin!(call()), pin!(call()));
     assert!(
         [poll!(&mut first), poll!(&mut left), poll!(&mut last)].iter().all(|it| it.is_pending())
