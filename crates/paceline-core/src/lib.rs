@@ -15,7 +15,7 @@ mod server;
 mod types;
 
 pub use client::{
-    BreakerListener, Call, CallOptions, Line, Member, Next, Step, Throttle, ThrottleSlot,
+    BreakerListener, Call, CallOptions, Line, Member, Next, Occupied, Step, Throttle, ThrottleSlot,
 };
 pub use limit::Table;
 pub use retry::PlannedRetry;

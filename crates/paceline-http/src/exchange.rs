@@ -6,6 +6,7 @@ use std::time::{Duration, SystemTime};
 use http::{HeaderMap, HeaderValue, StatusCode};
 use paceline_core::{CallOptions, Class, GaveUp, Verdict};
 
+use crate::route::narrowed;
 use crate::{
     Estimate, Head, Outcome, Provider, RefusalStatuses, Repetition, Reply, RequestOptions, hidden,
     priority,
@@ -78,8 +79,11 @@ impl Exchange {
             ..Self::default()
         };
         let priority = asked.priority.or_else(|| priority(head.headers));
+        let (key, route) = head.key_and_route(provider);
         let options = CallOptions {
-            key: head.key(provider),
+            key,
+            route,
+            is_key_wide: !provider.preset().resources.is_empty(),
             priority: priority.unwrap_or(CallOptions::DEFAULT_PRIORITY),
             cost: asked.cost.unwrap_or(1),
             cost_is_declared: asked.cost.is_some(),
@@ -104,7 +108,7 @@ impl Exchange {
 
     /// Whether the body should be read for an [`estimate`](Self::estimate) before the call queues.
     pub fn counts_tokens(&self, head: Head<'_>) -> bool {
-        self.provider != Provider::Generic && self.provider.counts_tokens(head.method, head.path)
+        self.body_reader().counts_tokens(head.method, head.path)
     }
 
     /// Reads the start of a body of `length`, and gives the call its model's key.
@@ -114,10 +118,20 @@ impl Exchange {
         (start, length): (&[u8], Option<u64>),
         options: &mut CallOptions,
     ) -> Option<Estimate> {
-        let estimate = self.provider.estimate(path, start, length)?;
+        let estimate = self.body_reader().estimate(path, start, length)?;
+        if self.provider == Provider::Generic {
+            // Nothing says that this server limits by model, but a model can fail alone anywhere.
+            options.route = narrowed(options.route, estimate.model);
+            return None;
+        }
         options.key ^= estimate.model;
+        options.is_key_wide = true;
         self.body_shows = Some(estimate.repetition).filter(|&it| it != Repetition::Unknown);
         Some(estimate)
+    }
+
+    fn body_reader(&self) -> Provider {
+        if self.provider == Provider::Generic { Provider::OpenAi } else { self.provider }
     }
 
     /// An attempt is being handed to the client.

@@ -1,4 +1,4 @@
-//! What is settled before a request queues: its key and priority.
+//! What is settled before a request queues: its key, route and priority.
 
 use http::header::HOST;
 use http::{HeaderMap, Method};
@@ -6,6 +6,7 @@ use paceline_core::CallOptions;
 use sfv::{Dictionary, ListEntry, Parser};
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
+use crate::route::{Tenant, narrowed, route};
 use crate::{Provider, credential_key};
 
 /// A request's head, in whatever types its client has.
@@ -31,15 +32,17 @@ impl Head<'_> {
         host.map_or(Provider::Generic, Provider::for_host)
     }
 
-    /// One key for each origin, credential and resource.
-    pub(crate) fn key(&self, provider: Provider) -> u64 {
+    /// One key for each origin, tenant and resource, and the request's route under it.
+    pub(crate) fn key_and_route(&self, provider: Provider) -> (u64, u32) {
         let authority = match self.authority {
             Some(authority) => authority.as_bytes(),
             None => self.headers.get(HOST).map_or(&[][..], |host| host.as_bytes()),
         };
         let credential = credential_key(self.query, self.headers);
-        let resource = provider.resource(self.path);
-        xxh3_64_with_seed(authority, credential ^ (resource << 1 | u64::from(self.is_secure)))
+        let tenant = Tenant::of(self.headers, credential != 0);
+        let place = provider.resource(self.path) << 1 | u64::from(self.is_secure);
+        let key = xxh3_64_with_seed(authority, credential ^ tenant.sure ^ place);
+        (key, narrowed(route(self.method, self.path), tenant.possible))
     }
 }
 

@@ -13,7 +13,7 @@ use crate::spelling::likely_meant;
 /// The options that are not settings of a line.
 const OWN: [&str; 5] = ["line", "when", "judge", "on_retry", "name"];
 /// Per-call options, whose values are expressions. They mean nothing without other calls.
-const PLACE_IN_LINE: [&str; 3] = ["priority", "cost", "key"];
+const PLACE_IN_LINE: [&str; 4] = ["priority", "cost", "key", "route"];
 /// The settings that one call may override on a line.
 const PER_CALL_LIMITS: [&str; 4] = ["max_attempts", "deadline", "attempt_timeout", "max_wait"];
 /// The settings that act on what earlier calls did.

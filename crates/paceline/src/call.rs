@@ -162,6 +162,14 @@ impl<'a, J> CallBuilder<'a, J> {
         self
     }
 
+    /// Names the endpoint or model that the call is for. Replies then show which routes of a key share
+    /// a limit, and a route that fails alone stops no other.
+    #[inline]
+    pub fn route(mut self, route: impl Hash) -> Self {
+        self.options.route = (crate::key::hash(route) as u32).max(1);
+        self
+    }
+
     /// The most sends, in place of the line's limit. There is always one.
     #[inline]
     pub fn max_attempts(mut self, max_attempts: u32) -> Self {

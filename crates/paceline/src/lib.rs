@@ -64,7 +64,7 @@ pub use lines::Lines;
 pub use paceline_core::{
     Backoff, BreakerRule, BreakerState, Class, Covers, Delays, GaveUp, Jitter, PlannedRetry,
     Profile, Quota, Rate, Reason, Reset, Schedule, SettingError, Settings, Snapshot, Stall,
-    StallCause, Verdict, WaitCause, parse_duration,
+    StallCause, StallScope, Verdict, WaitCause, parse_duration,
 };
 /// Retries a function or method, sync or async, that returns a `Result`.
 ///

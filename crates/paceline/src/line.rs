@@ -69,8 +69,11 @@ impl Line {
 
     /// Keeps a running attempt's concurrency slot beyond its verdict, if a limit is in force.
     #[cfg(feature = "tower")]
-    pub(crate) fn occupy(&self, key: u64) -> Option<Slot> {
-        self.shared.core.occupy(key, &*self.shared).then(|| Slot { line: self.clone(), key })
+    pub(crate) fn occupy(&self, options: &paceline_core::CallOptions) -> Option<Slot> {
+        self.shared
+            .core
+            .occupy(options, &*self.shared)
+            .map(|slot| Slot { line: self.clone(), slot })
     }
 }
 
@@ -79,12 +82,12 @@ impl Line {
 #[derive(Debug)]
 pub(crate) struct Slot {
     line: Line,
-    key: u64,
+    slot: paceline_core::Occupied,
 }
 
 #[cfg(feature = "tower")]
 impl Drop for Slot {
     fn drop(&mut self) {
-        self.line.shared.core.vacate(self.key, &*self.line.shared);
+        self.line.shared.core.vacate(self.slot, &*self.line.shared);
     }
 }

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 use paceline::fleet::{LineReport, Role};
-use paceline::{StallCause, WaitCause};
+use paceline::{StallCause, StallScope, WaitCause};
 use serde::{Deserialize, Serialize};
 
 /// A time of day alone would mislead about a wait longer than this.
@@ -28,11 +28,17 @@ pub fn reasons(role: Role, members: &[Vec<&LineReport>]) -> Vec<Waiting> {
         let own = lines.iter().filter_map(|line| Some((cause(role, line)?, line)));
         let own = BTreeMap::from_iter(own.map(|(cause, line)| (cause.as_str(), (cause, line))));
         for (code, (cause, line)) in own {
-            causes.entry(code).or_insert((cause, Vec::new())).1.push(line.resumes_in_seconds);
+            let scopes = [StallScope::Route, StallScope::Key].into_iter();
+            let mut named = scopes.filter(|it| line.waiting_scope.as_deref() == Some(it.as_str()));
+            let scope = named.next().map_or("", StallScope::suffix);
+            let (_, waits) = causes.entry((code, scope)).or_insert((cause, Vec::new()));
+            waits.push(line.resumes_in_seconds);
         }
     }
-    let describe = |(cause, waits): (_, Vec<_>)| Waiting::new(cause, &waits, members.len());
-    let mut reasons = Vec::from_iter(causes.into_values().map(describe));
+    let describe = |((_, scope), (cause, waits)): ((_, _), (_, Vec<_>))| {
+        Waiting::new(cause, scope, &waits, members.len())
+    };
+    let mut reasons = Vec::from_iter(causes.into_iter().map(describe));
     reasons.sort_by_key(|reason| Reverse(reason.processes));
     reasons
 }
@@ -44,7 +50,7 @@ fn cause(role: Role, line: &LineReport) -> Option<WaitCause> {
 }
 
 impl Waiting {
-    fn new(cause: WaitCause, waits: &[Option<f64>], all: usize) -> Self {
+    fn new(cause: WaitCause, scope: &str, waits: &[Option<f64>], all: usize) -> Self {
         let known = waits.iter().filter_map(|wait| Duration::try_from_secs_f64((*wait)?).ok());
         // A hold ends for good, while the rest only lead to another try.
         let (wait, when): (_, fn(Duration) -> String) = match cause {
@@ -62,7 +68,7 @@ impl Waiting {
             code: cause.as_str().to_owned(),
             processes: waits.len(),
             resumes_in_seconds: wait.map(|wait| wait.as_secs_f64()),
-            text: format!("{cause}{who}{when}"),
+            text: format!("{cause}{scope}{who}{when}"),
         }
     }
 }

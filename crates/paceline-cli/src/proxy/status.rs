@@ -41,6 +41,6 @@ fn why_waiting(line: &Snapshot, route: &Route) -> Option<String> {
         route.rules.iter().find(|rule| rule.throttle.as_ref().is_some_and(|it| it.queued() > 0));
     Some(match rule.filter(|_| cause == WaitCause::Throttle) {
         Some(rule) => format!("the rule `{}` is at its rate or concurrency", rule.name),
-        None => cause.to_string(),
+        None => format!("{cause}{}", line.stall.map_or("", |stall| stall.scope.suffix())),
     })
 }

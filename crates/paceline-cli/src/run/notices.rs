@@ -35,7 +35,8 @@ pub fn watch(hosts: &Hosts, ended: Receiver<Infallible>) {
             let is_felt = waiting > 0 || line.breaker != paceline::BreakerState::Closed;
             let notice = match line.stall.filter(|_| is_felt) {
                 Some(stall) => {
-                    let cause = connect_trouble(route).unwrap_or_else(|| stall.cause.to_string());
+                    let cause = connect_trouble(route)
+                        .unwrap_or_else(|| format!("{}{}", stall.cause, stall.scope.suffix()));
                     notifier.stopped(now, cause, stall.remaining, waiting)
                 }
                 // Nothing waits any more, but nothing has resumed either.

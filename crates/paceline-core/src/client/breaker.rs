@@ -112,10 +112,16 @@ pub(crate) struct Breaker {
 }
 
 impl Breaker {
-    pub fn new(settings: &Settings) -> Self {
-        let mut breaker = Self::default();
-        breaker.configure(settings);
-        breaker
+    /// A closed breaker under the same rule.
+    pub fn fresh(&self) -> Self {
+        let &Self { rule, ramps_up, fails_fast, last_sent, .. } = self;
+        Self { rule, ramps_up, fails_fast, last_sent, ..Self::default() }
+    }
+
+    pub fn forget_failures(&mut self) {
+        if self.is_suspect() {
+            self.phase = Phase::Healthy;
+        }
     }
 
     pub fn configure(&mut self, settings: &Settings) {

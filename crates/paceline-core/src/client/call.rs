@@ -123,7 +123,7 @@ impl<L: AsRef<Line> + Clock> Call<L> {
         if matches!(progress.phase, Phase::New)
             && progress.history.is_none()
             && !progress.options.is_timed(settings)
-            && line.gate().start(progress.options.key)
+            && line.gate().start(progress.options.target().id())
         {
             (progress.phase, progress.attempts) = (Phase::Running(None), 1);
             let timeout = progress.options.attempt_timeout.or(settings.attempt_timeout);

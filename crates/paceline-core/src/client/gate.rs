@@ -1,4 +1,4 @@
-//! The healthy path: calls of one key pass without the lock, and are only counted.
+//! The healthy path: calls of one key and route pass without the lock, and are only counted.
 //!
 //! Each counter holds its own "closed" bit, so one atomic add both counts a call
 //! and tells whether it counted. Closing swaps every counter out, which leaves

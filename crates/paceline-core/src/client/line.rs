@@ -3,11 +3,12 @@
 use std::sync::{OnceLock, PoisonError};
 use std::task::Waker;
 
-use super::BreakerListener;
 use super::gate::Gate;
 use super::listener::Changes;
 use super::scheduler::Scheduler;
 use super::sync::Mutex;
+use super::{BreakerListener, CallOptions, Target};
+use crate::limit::Under;
 use crate::types::{
     ABOVE_ZERO, BreakerState, Clock, Rate, Reason, SettingError, Settings, Snapshot,
 };
@@ -27,7 +28,7 @@ pub struct Line {
 struct Locked {
     scheduler: Scheduler,
     /// The key that the gate is open for.
-    gate_key: Option<u64>,
+    gate_target: Option<Target>,
     breaker_changes: Changes,
 }
 
@@ -36,6 +37,13 @@ struct Locked {
 struct Edition {
     settings: Settings,
     next: OnceLock<Box<Edition>>,
+}
+
+/// A slot that [`Line::occupy`] took.
+#[derive(Clone, Copy, Debug)]
+pub struct Occupied {
+    target: Target,
+    under: Under,
 }
 
 impl AsRef<Line> for Line {
@@ -57,7 +65,7 @@ impl Line {
             gate: Gate::closed(),
             locked: Mutex::new(Locked {
                 scheduler,
-                gate_key: None,
+                gate_target: None,
                 breaker_changes: Changes::default(),
             }),
             listeners: Vec::new(),
@@ -137,20 +145,17 @@ impl Line {
 
     /// Opens the breaker until [`reset_breaker`](Self::reset_breaker).
     pub fn open_breaker(&self, clock: &impl Clock) {
-        self.update(clock, |scheduler| scheduler.breaker().force_open());
+        self.update(clock, |scheduler| scheduler.open_breaker());
     }
 
     /// Closes the breaker, and forgets its failures.
     pub fn reset_breaker(&self, clock: &impl Clock) {
-        self.update(clock, |scheduler| {
-            let now = scheduler.now();
-            scheduler.breaker().close(now);
-        });
+        self.update(clock, Scheduler::reset_breakers);
     }
 
     /// The state of the breaker.
     pub fn breaker_state(&self, clock: &impl Clock) -> BreakerState {
-        self.locked(clock, |scheduler| scheduler.breaker().state())
+        self.locked(clock, |scheduler| scheduler.breaker_state())
     }
 
     /// Whether a new line in this one's place would let nothing through that this one holds back.
@@ -160,14 +165,16 @@ impl Line {
 
     /// Takes an extra concurrency slot for a running attempt, to outlast its verdict, as a
     /// streamed reply does. Returns false, and takes none, when no limit is in force.
-    pub fn occupy(&self, key: u64, clock: &impl Clock) -> bool {
+    pub fn occupy(&self, options: &CallOptions, clock: &impl Clock) -> Option<Occupied> {
         // The gate is open only while there is no limit, set or learned.
-        !self.gate.looks_open() && self.locked(clock, |scheduler| scheduler.occupy(key))
+        let target = Some(options.target()).filter(|_| !self.gate.looks_open())?;
+        let (target, under) = self.locked(clock, |scheduler| scheduler.occupy(target))?;
+        Some(Occupied { target, under })
     }
 
     /// Frees a slot that [`occupy`](Self::occupy) took.
-    pub fn vacate(&self, key: u64, clock: &impl Clock) {
-        self.update(clock, |scheduler| scheduler.vacate(key));
+    pub fn vacate(&self, slot: Occupied, clock: &impl Clock) {
+        self.update(clock, |scheduler| scheduler.vacate(slot.target, slot.under));
     }
 
     #[inline]
@@ -196,16 +203,16 @@ impl Line {
     ) -> T {
         let now = clock.now();
         let mut guard = self.locked.lock().unwrap_or_else(PoisonError::into_inner);
-        let Locked { scheduler, gate_key, breaker_changes } = &mut *guard;
+        let Locked { scheduler, gate_target, breaker_changes } = &mut *guard;
         scheduler.advance_to(now);
-        if let Some(key) = gate_key.take() {
-            scheduler.count_passed(key, self.gate.close());
+        if let Some(target) = gate_target.take() {
+            scheduler.count_passed(target, self.gate.close());
         }
         let result = work(scheduler);
-        *gate_key = scheduler.healthy_key().inspect(|&key| self.gate.open(key));
+        *gate_target = scheduler.healthy_target().inspect(|target| self.gate.open(target.id()));
         let to_wake = scheduler.take_wakers();
         let must_tell =
-            !self.listeners.is_empty() && breaker_changes.note(scheduler.breaker().state());
+            !self.listeners.is_empty() && breaker_changes.note(scheduler.breaker_state());
         drop(guard);
         to_wake.into_iter().for_each(Waker::wake);
         if must_tell {
@@ -227,7 +234,7 @@ impl Line {
     fn tell_listeners(&self) {
         let next = || {
             let locked = &mut *self.locked.lock().unwrap_or_else(PoisonError::into_inner);
-            locked.breaker_changes.take(locked.scheduler.breaker().state())
+            locked.breaker_changes.take(locked.scheduler.breaker_state())
         };
         while let Some(change) = next() {
             self.listeners.iter().for_each(|listener| listener.tell(change));

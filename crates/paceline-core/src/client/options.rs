@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use super::Target;
 use crate::limit::Rank;
 use crate::types::{Moment, Reason, Settings};
 
@@ -10,6 +11,10 @@ use crate::types::{Moment, Reason, Settings};
 pub struct CallOptions {
     /// Calls with different keys are paced apart, as for different credentials.
     pub key: u64,
+    /// Tells apart a key's endpoints, which may or may not share its limits. 0 is none.
+    pub route: u32,
+    /// The key's waits and quotas are known to cover all of its routes.
+    pub is_key_wide: bool,
     /// From 0, the most urgent, to 7.
     pub priority: u8,
     /// What the call takes from quotas that count cost, such as tokens.
@@ -33,6 +38,11 @@ impl CallOptions {
     pub const DEFAULT_PRIORITY: u8 = 3;
     /// The last priority to be served. The first is 0.
     pub const LEAST_URGENT: u8 = Rank::LEAST_URGENT;
+
+    #[inline]
+    pub(super) fn target(&self) -> Target {
+        Target { key: self.key, route: self.route, is_key_wide: self.is_key_wide }
+    }
 
     /// Whether any limit counts from the call's start.
     #[inline]
@@ -60,6 +70,8 @@ impl Default for CallOptions {
     fn default() -> Self {
         Self {
             key: 0,
+            route: 0,
+            is_key_wide: false,
             priority: Self::DEFAULT_PRIORITY,
             cost: 1,
             cost_is_declared: false,

@@ -4,19 +4,20 @@ use std::task::Waker;
 
 use fastrand::Rng;
 
+use super::Target;
 use super::breaker::Breaker;
 use super::ceiling::Ceilings;
 use super::fleet::{Link, Local};
 use super::gate::Passed;
 use super::health::Health;
-use super::scope::Report;
-use super::scopes::Scopes;
+use super::scope::{Report, Scope};
+use super::scopes::{Scopes, counting};
 use super::status::{Status, Totals};
 use super::throttle::new_id;
 use super::waiting::{Answer, Demand, Grant, Limit, Waiting};
-use crate::limit::{Rank, Sent};
+use crate::limit::{Rank, Sent, Under};
 use crate::retry::Situation;
-use crate::types::{Class, Moment, Reason, Refusal, Settings, Snapshot};
+use crate::types::{BreakerState, Class, Moment, Reason, Refusal, Settings, Snapshot};
 
 /// Why an attempt cannot go now.
 enum Blocked {
@@ -24,7 +25,7 @@ enum Blocked {
     At(Limit, Moment),
     /// No call can go until then.
     Line(Moment),
-    Closed,
+    Refused(Refusal),
 }
 
 #[derive(Debug)]
@@ -79,27 +80,28 @@ impl Scheduler {
         self.now = self.now.max(now);
     }
 
-    pub fn count_passed(&mut self, key: u64, passed: Passed) {
+    pub fn count_passed(&mut self, target: Target, passed: Passed) {
         let (Passed { started, succeeded }, totals) = (passed, &mut self.totals);
         totals.calls += started;
         totals.sent += started;
         totals.in_flight = (totals.in_flight + started).saturating_sub(succeeded);
-        self.scopes.get(key).count_passed(passed);
+        self.scopes.count_passed(target, passed, totals.sent);
         self.health.on_passed(started, succeeded, totals.sent, self.now);
         if succeeded > 0 {
             self.last_progress = self.now;
         }
     }
 
-    /// The key whose calls may skip the lock, if nothing needs to see them one by one.
-    pub fn healthy_key(&self) -> Option<u64> {
+    /// The target whose calls may skip the lock, if nothing needs to see them one by one.
+    pub fn healthy_target(&self) -> Option<Target> {
         let is_healthy = !self.ceilings.has_rate()
             && self.ceilings.max_concurrency.is_none()
             && self.closed.is_none()
             && !self.is_paused
-            && self.waiting.queued() + self.waiting.sleeping() == 0
-            && self.health.is_good();
-        is_healthy.then(|| self.scopes.healthy_key())?
+            && self.waiting.queued() + self.waiting.sleeping() == 0;
+        is_healthy
+            .then(|| self.scopes.healthy_target(self.now))?
+            .filter(|&it| self.health.is_good(it))
     }
 
     pub fn take_wakers(&mut self) -> Vec<Waker> {
@@ -112,34 +114,45 @@ impl Scheduler {
 
     // Sending.
 
-    /// Fails if every call is being turned away.
-    pub fn check_open(&self) -> Result<(), Refusal> {
-        self.closed
-            .map(Refusal::from)
-            .or_else(|| self.health.breaker.refusal(self.now))
-            .map_or(Ok(()), Err)
+    /// Fails if every such call is being turned away.
+    pub fn check_open(&self, target: Target) -> Result<(), Refusal> {
+        let refusal = self.closed.map(Refusal::from);
+        refusal.or_else(|| self.health.refusal(target, self.now)).map_or(Ok(()), Err)
     }
 
     /// Fails if the attempt is not worth queueing.
     pub fn admit(
         &mut self,
-        demand: &Demand,
+        demand: &mut Demand,
         cost_is_declared: bool,
         settings: &Settings,
     ) -> Result<(), Refusal> {
-        let (&Demand { key, cost, .. }, now) = (demand, self.now);
-        let scope = self.scopes.admit(key, settings.max_keys as usize, now);
-        let scope = scope.ok_or(Reason::TooManyKeys)?;
-        let fits = cost as f64 <= self.ceilings.cost.burst() && scope.pacing.can_ever_afford(cost);
-        if self.fleet.as_mut().is_some_and(|link| link.on_call(key, scope, now, &mut self.rng)) {
-            self.reconsider(key);
+        if !self.scopes.admit(&mut demand.target, settings.max_keys as usize, self.now) {
+            return Err(Reason::TooManyKeys.into());
         }
-        if cost_is_declared && !fits { Err(Reason::TooLarge.into()) } else { Ok(()) }
+        let (&mut Demand { target, cost, .. }, now) = (demand, self.now);
+        if self.fleet.is_some() {
+            for id in [target.key, self.scopes.place(target, now).home, target.id()] {
+                let (scope, link) = (self.scopes.get(target, id), self.fleet.as_mut());
+                if link.is_some_and(|link| link.on_call(id, scope, now, &mut self.rng)) {
+                    self.reconsider(id);
+                }
+            }
+        }
+        let fits = !cost_is_declared
+            || (cost as f64 <= self.ceilings.cost.burst()
+                && self.home(target).pacing.can_ever_afford(cost));
+        if fits { Ok(()) } else { Err(Reason::TooLarge.into()) }
     }
 
     /// When a retry after a failure can be paid for, if nothing more succeeds.
-    pub fn funded_at(&self) -> Moment {
-        self.health.funded_at(self.now)
+    pub fn funded_at(&self, target: Target) -> Moment {
+        self.health.funded_at(target, self.now)
+    }
+
+    /// The scope that paces such calls.
+    fn home(&mut self, target: Target) -> &mut Scope {
+        self.scopes.get(target, self.scopes.place(target, self.now).home)
     }
 
     /// Sends without queueing, if nothing waits and every limit allows.
@@ -149,17 +162,23 @@ impl Scheduler {
 
     /// Takes from every limit that the attempt is under, or from none.
     fn try_send(&mut self, demand: &Demand, rank: Rank) -> Result<Grant, Blocked> {
-        let (&Demand { key, cost, has_slot, needs_funds, .. }, now) = (demand, self.now);
+        let (&Demand { target, cost, has_slot, needs_funds, .. }, now) = (demand, self.now);
         let check = |limit, ready: Moment| match self.waiting.first_at(limit) {
             // A cheap call must not starve a dear one that is ahead of it.
             Some(first) if first < rank => Err(Blocked::At(limit, Moment::NEVER)),
             _ if ready > now => Err(Blocked::At(limit, ready)),
             _ => Ok(()),
         };
+        if let Some(guard) = self.health.route(target) {
+            guard.breaker.refusal(now).map_or(Ok(()), |it| Err(Blocked::Refused(it)))?;
+            let ready = guard.ready_at(self.scopes.in_flight_on_route(target));
+            let fails_fast_at = guard.breaker.rides_out_until(now).unwrap_or(Moment::NEVER);
+            check(Limit::Route(target.id()), ready.min(fails_fast_at))?;
+        }
         let mut throttle = demand.throttle.as_ref().map(|it| (it, it.throttle.lock()));
         if let Some((throttled, state)) = &mut throttle {
             if state.is_closed() {
-                return Err(Blocked::Closed);
+                return Err(Blocked::Refused(Reason::Closed.into()));
             }
             let id = throttled.throttle.id();
             let slot_at = if state.is_full() { Moment::NEVER } else { now };
@@ -171,15 +190,22 @@ impl Scheduler {
             checked?;
         }
         if needs_funds {
-            check(Limit::Budget, self.health.funded_at(now))?;
+            check(Limit::Budget, self.health.funded_at(target, now))?;
         }
-        let scope = self.scopes.get(key);
-        check(Limit::Key(key), scope.ready_at(cost))?;
+        let place = self.scopes.place(target, now);
+        if let Some(id) = place.other {
+            let ready = self.scopes.get(target, id).due_at(cost);
+            (ready <= now).then_some(()).ok_or(Blocked::At(Limit::Scope(id), ready))?;
+        }
+        check(Limit::Scope(place.home), self.scopes.get(target, place.home).ready_at(cost))?;
+        if let Some(ready) = place.tests_at {
+            check(Limit::Test(target.key), ready)?;
+        }
         let in_flight = self.totals.in_flight;
         if self.is_paused || self.ceilings.max_concurrency.is_some_and(|most| in_flight >= most) {
             return Err(Blocked::Line(Moment::NEVER));
         }
-        let ready = self.health.ready_at(in_flight).max(self.ceilings.ready_at(cost));
+        let ready = self.health.origin.ready_at(in_flight).max(self.ceilings.ready_at(cost));
         if ready > now {
             return Err(Blocked::Line(ready));
         }
@@ -189,12 +215,14 @@ impl Scheduler {
         self.totals.sent += 1;
         self.totals.in_flight += 1;
         let mut sent = Sent { number: self.totals.sent, at: Some(now), ..Sent::UNRECORDED };
-        self.health.on_send(&mut sent, needs_funds, now);
-        scope.on_send(&mut sent, cost, now);
+        self.health.on_send(target, &mut sent, needs_funds, now);
+        let counting = self.scopes.on_send(target, &place, (&mut sent, cost), now);
         if let Some(link) = &mut self.fleet {
-            link.on_send(key, scope, cost, now);
+            for id in counting.into_iter().flatten() {
+                link.on_send(id, self.scopes.get(target, id), cost, now);
+            }
         }
-        Ok(Grant { key, sent, slot })
+        Ok(Grant { target, sent, slot })
     }
 
     /// Answers every waiter that can be answered, and arranges to be called when the next can.
@@ -208,19 +236,20 @@ impl Scheduler {
             match self.try_send(&demand, rank) {
                 Ok(grant) => self.dequeue(rank, Some(Answer::Granted(Box::new(grant)))),
                 Err(Blocked::At(limit, until)) => self.waiting.defer(&demand, limit, until, now),
-                Err(Blocked::Closed) => self.refuse(rank, Reason::Closed.into()),
+                Err(Blocked::Refused(refusal)) => self.refuse(rank, refusal),
                 Err(Blocked::Line(until)) => {
                     due = until;
                     break;
                 }
             }
         }
-        if let Err(refusal) = self.check_open() {
+        let origin = &self.health.origin.breaker;
+        let fails_fast_at = origin.rides_out_until(now).unwrap_or(Moment::NEVER);
+        if let Some(refusal) = self.closed.map(Refusal::from).or_else(|| origin.refusal(now)) {
             while let Some(rank) = self.waiting.least_urgent() {
                 self.refuse(rank, refusal);
             }
         }
-        let fails_fast_at = self.health.breaker.rides_out_until(now).unwrap_or(Moment::NEVER);
         self.waiting.set_alarm(due.min(fails_fast_at), polling, now);
     }
 
@@ -240,8 +269,9 @@ impl Scheduler {
     pub fn enqueue(&mut self, rank: Rank, demand: Demand, waker: &Waker, settings: &Settings) {
         let crowded =
             demand.throttle.as_ref().filter(|it| it.throttle.enqueue()).map(|_| demand.clone());
-        self.scopes.get(demand.key).queued += 1;
-        self.waiting.push(rank, demand, waker, self.now);
+        self.scopes.count_queued(demand.target, 1);
+        let home = self.scopes.place(demand.target, self.now).home;
+        self.waiting.push(rank, demand, home, waker, self.now);
         if crowded.is_none() && self.waiting.queued() <= settings.max_queue as usize {
             return;
         }
@@ -274,23 +304,25 @@ impl Scheduler {
     }
 
     /// When a queued call can go at the very earliest, and when it likely can.
-    pub fn forecast(&self, rank: Rank) -> (Moment, Moment) {
-        let Some(Demand { key, cost, throttle, .. }) = self.waiting.demand(rank) else {
+    pub fn forecast(&mut self, rank: Rank) -> (Moment, Moment) {
+        let Some(Demand { target, cost, throttle, .. }) = self.waiting.demand(rank).cloned() else {
             return (self.now, self.now);
         };
-        let scope = self.scopes.peek(*key).expect("a scope with waiters is kept");
-        let held_until = scope.held_until(self.now);
-        let (due, under_ceilings) = (scope.due_at(*cost), self.ceilings.ready_at(*cost));
+        let (held_until, due) = self.times_of(target, cost);
+        let under_ceilings = self.ceilings.ready_at(cost);
         let throttled = throttle.as_ref().map(|it| it.ready_at(&it.throttle.lock()));
         // Only the reply to some other attempt could bring a pace or a quota forward.
-        let is_next = self.waiting.first_at(Limit::Key(*key)) == Some(rank);
+        let home = self.scopes.place(target, self.now).home;
+        let is_next = self.waiting.first_at(Limit::Scope(home)) == Some(rank);
+        let is_quiet = self.scopes.get(target, home).traffic.in_flight == 0;
         let certain = [
-            held_until.or(Some(due).filter(|_| is_next && scope.traffic.in_flight == 0)),
+            held_until.or(Some(due).filter(|_| is_next && is_quiet)),
             Some(under_ceilings).filter(|_| self.totals.in_flight == 0),
             throttled,
         ];
         let earliest = certain.into_iter().max().flatten().unwrap_or_default();
-        let probe = self.health.breaker.next_probe().unwrap_or_default();
+        let probes = self.health.guards(target).filter_map(|guard| guard.breaker.next_probe());
+        let probe = probes.max().unwrap_or_default();
         (earliest, earliest.max(held_until.unwrap_or(due)).max(under_ceilings).max(probe))
     }
 
@@ -319,7 +351,7 @@ impl Scheduler {
 
     fn dequeue(&mut self, rank: Rank, answer: Option<Answer>) {
         let Some(demand) = self.waiting.remove(rank, answer, self.now) else { return };
-        self.scopes.get(demand.key).queued -= 1;
+        self.scopes.count_queued(demand.target, -1);
         if let Some(it) = &demand.throttle {
             it.throttle.dequeue();
             // It may have been the one that the throttle would wake.
@@ -347,90 +379,133 @@ impl Scheduler {
     // The end of an attempt.
 
     pub fn learn(&mut self, report: &Report<'_>) {
-        let (key, now, rng) = (report.key, self.now, &mut self.rng);
-        self.health.on_reply(report, self.totals.in_flight, self.totals.sent, now, rng);
+        let (target, last_sent, now) = (report.target, self.totals.sent, self.now);
+        let in_flight = [self.totals.in_flight, self.scopes.in_flight_on_route(target)];
+        if self.health.on_reply(report, in_flight, last_sent, now, &mut self.rng) {
+            self.waiting.reconsider_routes(now);
+        }
         self.totals.in_flight = self.totals.in_flight.saturating_sub(1);
-        let scope = self.scopes.get(key);
-        scope.on_reply(report, now, rng);
+        let learned = self.scopes.on_reply(report, last_sent, now, &mut self.rng);
         if let Some(link) = &mut self.fleet {
-            link.on_reply(report, scope, now);
+            for id in learned.scopes.into_iter().flatten() {
+                link.on_reply(id, report, self.scopes.get(target, id), now);
+            }
         }
         let has_progressed = matches!(report.verdict.class, Class::Success | Class::Permanent);
         if has_progressed {
             self.last_progress = now;
         }
-        if scope.queued > 0 {
-            self.reconsider(key);
+        if self.waiting.queued() == 0 {
+            return;
+        }
+        if let Some(moved) = learned.moved {
+            self.waiting.regroup(
+                target.key,
+                moved.route(),
+                |it| self.scopes.place(it, now).home,
+                now,
+            );
+        }
+        self.reconsider_after(target, report.sent);
+        for id in learned.scopes.into_iter().flatten() {
+            self.reconsider(id);
             if has_progressed {
-                self.waiting.note_progress(Limit::Key(key), now);
+                self.waiting.note_progress(Limit::Scope(id), now);
+                self.waiting.note_progress(Limit::Route(target.id()), now);
             }
         }
     }
 
-    pub fn situation(&mut self, key: u64, cost: u64) -> Situation {
-        let (scope, breaker) = (self.scopes.get(key), &self.health.breaker);
+    pub fn situation(&mut self, target: Target, cost: u64) -> Situation {
+        let (now, scope) = (self.now, self.home(target));
+        let others_go_at = (scope.queued > 0).then(|| scope.due_at(cost));
+        let newest_success_in_scope = scope.newest_success;
+        let any =
+            |is: &dyn Fn(&Breaker) -> bool| self.health.guards(target).any(|it| is(&it.breaker));
         Situation {
-            now: self.now,
+            now,
             last_sent: self.totals.sent,
             newest_success: self.health.newest_success(),
-            newest_success_of_key: scope.newest_success,
-            is_breaker_open: breaker.next_probe().is_some(),
-            is_riding_out: breaker.rides_out_until(self.now).is_some(),
-            is_ramping_up: breaker.is_ramping_up(self.now),
-            others_go_at: (scope.queued > 0).then(|| scope.due_at(cost)),
+            newest_success_in_scope,
+            has_faulty_calls: self.health.has_faulty_calls(now),
+            is_breaker_open: any(&|breaker| breaker.next_probe().is_some()),
+            is_riding_out: any(&|breaker| breaker.rides_out_until(now).is_some()),
+            is_ramping_up: any(&|breaker| breaker.is_ramping_up(now)),
+            others_go_at,
         }
     }
 
-    /// The end of the server's wait on a key, and when its pace next allows this cost.
-    pub fn times_of(&mut self, key: u64, cost: u64) -> (Option<Moment>, Moment) {
-        let scope = self.scopes.get(key);
-        (scope.held_until(self.now), scope.due_at(cost))
+    /// A call has failed to its end while others passed.
+    pub fn note_faulty_call(&mut self) {
+        self.health.note_faulty_call(self.now);
+    }
+
+    /// The end of the server's wait on such a call, and when its pace next allows this cost.
+    pub fn times_of(&mut self, target: Target, cost: u64) -> (Option<Moment>, Moment) {
+        let (now, place) = (self.now, self.scopes.place(target, self.now));
+        let other = place.other.and_then(|id| self.scopes.get(target, id).held_until(now));
+        let scope = self.scopes.get(target, place.home);
+        (scope.held_until(now).max(other), scope.due_at(cost))
     }
 
     /// An attempt was dropped before it had a result.
-    pub fn abandon(&mut self, key: u64, sent: &Sent) {
-        self.vacate(key);
-        self.health.breaker.on_neutral(sent, self.now);
+    pub fn abandon(&mut self, target: Target, sent: &Sent) {
+        self.health.on_abandon(target, sent, self.now);
+        self.end(target, sent);
     }
 
     /// An attempt that had begun sent nothing.
-    pub fn unsend(&mut self, key: u64, sent: Option<Sent>, is_retry: bool) {
+    pub fn unsend(&mut self, target: Target, sent: Option<Sent>, is_retry: bool) {
         self.totals.unsent += 1;
         self.totals.retries -= u64::from(is_retry);
-        self.abandon(key, &sent.unwrap_or(Sent::UNRECORDED));
+        self.abandon(target, &sent.unwrap_or(Sent::UNRECORDED));
     }
 
-    pub fn give_back(&mut self, Grant { key, sent, slot }: Grant) {
+    pub fn give_back(&mut self, Grant { target, sent, slot }: Grant) {
         self.waiting.wakers().extend(slot.into_iter().flat_map(|mut slot| slot.release()));
-        self.unsend(key, Some(sent), false);
+        self.unsend(target, Some(sent), false);
         self.dispatch(None);
     }
 
     /// Takes one more slot, if a limit on them is in force.
-    pub fn occupy(&mut self, key: u64) -> bool {
-        let limit = self.ceilings.max_concurrency.or(self.health.learned_concurrency());
-        self.totals.in_flight += u64::from(limit.is_some());
-        self.scopes.get(key).traffic.in_flight += u64::from(limit.is_some());
-        limit.is_some()
+    pub fn occupy(&mut self, target: Target) -> Option<(Target, Under)> {
+        let learned = || self.health.guards(target).find_map(|guard| guard.concurrency());
+        self.ceilings.max_concurrency.or_else(learned)?;
+        self.totals.in_flight += 1;
+        Some(self.scopes.occupy(target, self.now))
     }
 
-    pub fn vacate(&mut self, key: u64) {
+    pub fn vacate(&mut self, target: Target, under: Under) {
+        self.end(target, &Sent { under, ..Sent::UNRECORDED });
+    }
+
+    fn end(&mut self, target: Target, sent: &Sent) {
         self.totals.in_flight = self.totals.in_flight.saturating_sub(1);
-        self.scopes.get(key).traffic.on_end();
-        self.waiting.reconsider(Limit::Key(key), self.now);
+        self.scopes.on_end(target, sent);
+        self.reconsider_after(target, sent);
     }
 
-    /// A key's limits have changed. Wakes any waiter that cannot afford a new hold on it.
-    fn reconsider(&mut self, key: u64) {
-        self.waiting.reconsider(Limit::Key(key), self.now);
-        if self.scopes.find(key).is_some_and(|scope| scope.outlasts_a_waiter(self.now)) {
+    /// Looks again at whatever may have waited for this send to end.
+    fn reconsider_after(&mut self, target: Target, sent: &Sent) {
+        let scopes = counting(target, sent.under).into_iter().flatten().map(Limit::Scope);
+        let route = (target.route != 0).then(|| Limit::Route(target.id()));
+        let test = sent.is_test.then_some(Limit::Test(target.key));
+        scopes.chain(route).chain(test).for_each(|it| self.waiting.reconsider(it, self.now));
+    }
+
+    /// A scope's limits have changed. Wakes any waiter that cannot afford a new hold on it.
+    fn reconsider(&mut self, id: u64) {
+        self.waiting.reconsider(Limit::Scope(id), self.now);
+        if let Some(key) = self.scopes.outlasts_a_waiter(id, self.now) {
             self.waiting.wake_key(key);
         }
     }
 
-    /// A waiter of the key gives up then.
-    pub fn note_give_up(&mut self, key: u64, at: Moment) {
-        self.scopes.get(key).note_give_up(at);
+    /// A waiter gives up then.
+    pub fn note_give_up(&mut self, target: Target, at: Moment) {
+        for id in [target.key, self.scopes.place(target, self.now).home] {
+            self.scopes.get(target, id).note_give_up(at);
+        }
     }
 
     // Counting and control.
@@ -455,12 +530,13 @@ impl Scheduler {
     pub fn can_be_forgotten(&self) -> bool {
         !self.is_paused
             && self.closed.is_none()
-            && !self.health.breaker.guards(self.now)
+            && !self.health.origin.breaker.guards(self.now)
+            && !self.health.routes().any(|(_, guard)| guard.breaker.guards(self.now))
             && self.ceilings.are_rested(self.now)
             && self
                 .scopes
                 .iter()
-                .all(|(_, it)| !it.is_busy(self.now) && !it.is_under_wait(self.now))
+                .all(|(.., it)| !it.is_busy(self.now) && !it.is_under_wait(self.now))
     }
 
     pub fn snapshot(&mut self) -> Snapshot {
@@ -472,14 +548,24 @@ impl Scheduler {
     pub fn configure(&mut self, settings: &Settings) {
         self.health.configure(settings);
         self.ceilings.configure(settings, self.now);
+        self.waiting.reconsider_routes(self.now);
     }
 
     pub fn ceilings(&mut self) -> &mut Ceilings {
         &mut self.ceilings
     }
 
-    pub fn breaker(&mut self) -> &mut Breaker {
-        &mut self.health.breaker
+    pub fn breaker_state(&self) -> BreakerState {
+        self.health.breaker().state()
+    }
+
+    pub fn open_breaker(&mut self) {
+        self.health.origin.breaker.force_open();
+    }
+
+    pub fn reset_breakers(&mut self) {
+        self.health.reset(self.now);
+        self.waiting.reconsider_routes(self.now);
     }
 
     pub fn set_paused(&mut self, is_paused: bool) {

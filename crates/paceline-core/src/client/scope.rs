@@ -1,4 +1,4 @@
-//! What a line knows about one key: its pace, and any wait that the server asked for.
+//! What a line knows about one key, route or bucket: its pace, and any wait that the server asked for.
 
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
@@ -6,12 +6,13 @@ use std::time::Duration;
 
 use fastrand::Rng;
 
+use super::Target;
 use super::gate::Passed;
 use super::slow_start::SlowStart;
 use crate::limit::pacing::Pacing;
 use crate::limit::{Sent, Traffic};
 use crate::retry::Evidence;
-use crate::types::{Class, Moment, Stall, StallCause, Verdict};
+use crate::types::{Class, Moment, Stall, StallCause, StallScope, Verdict};
 
 /// A wait may be mistaken, or the quota raised, so a long one is tested this often.
 const HOLD_PROBE_EVERY: Duration = Duration::from_secs(3600);
@@ -25,8 +26,9 @@ const TURN_LIFE: Duration = Duration::from_secs(2);
 const MOST_TURNS: usize = 65_536;
 
 /// One attempt's result, with what its call knows about it.
+#[derive(Clone, Copy)]
 pub(super) struct Report<'a> {
-    pub key: u64,
+    pub target: Target,
     pub cost: u64,
     pub sent: &'a Sent,
     pub verdict: &'a Verdict,
@@ -53,7 +55,7 @@ pub(super) struct Scope {
     first_give_up: Moment,
     pub traffic: Traffic,
     pub last_used: Moment,
-    /// The number of the latest send known to have succeeded.
+    /// The line's number of the latest send known to have succeeded.
     pub newest_success: u64,
     pub pacing: Pacing,
     /// In a fleet, the first sends are spaced out.
@@ -65,10 +67,15 @@ pub(super) struct Scope {
 
 impl Scope {
     pub fn is_healthy(&self) -> bool {
-        self.slow_start.is_over()
-            && self.hold.is_none()
-            && self.turns.is_empty()
-            && self.pacing.is_off()
+        self.slow_start.is_over() && !self.is_limited()
+    }
+
+    pub fn is_limited(&self) -> bool {
+        self.hold.is_some() || !self.turns.is_empty() || !self.pacing.is_off()
+    }
+
+    pub fn forget_limits(&mut self) {
+        (self.pacing, self.hold, self.turns) = Default::default();
     }
 
     pub fn is_busy(&self, now: Moment) -> bool {
@@ -116,7 +123,7 @@ impl Scope {
         self.pacing.spread_after(until, now);
     }
 
-    /// When a call of this cost may go, as far as this key is concerned; never, while it must
+    /// When a call of this cost may go, as far as this scope is concerned; never, while it must
     /// wait for another to finish.
     pub fn ready_at(&self, cost: u64) -> Moment {
         let is_full = self.pacing.slots().is_some_and(|slots| self.traffic.in_flight >= slots);
@@ -133,12 +140,12 @@ impl Scope {
         }
     }
 
-    pub fn count_passed(&mut self, passed: Passed) {
+    pub fn count_passed(&mut self, passed: Passed, last_sent: u64) {
         let traffic = &mut self.traffic;
         traffic.sent += passed.started;
         traffic.in_flight = (traffic.in_flight + passed.started).saturating_sub(passed.succeeded);
         if passed.succeeded > 0 {
-            self.newest_success = traffic.sent;
+            self.newest_success = last_sent;
         }
     }
 
@@ -160,36 +167,46 @@ impl Scope {
 
     pub fn on_reply(&mut self, report: &Report<'_>, now: Moment, rng: &mut Rng) {
         let &Report { sent, cost, verdict, evidence, .. } = report;
-        self.traffic.on_end();
         let (traffic, pacing) = (&self.traffic, &mut self.pacing);
         let is_success = verdict.class == Class::Success;
         if is_success && self.hold.take_if(|hold| hold.probe == Some(sent.key_number)).is_some() {
             pacing.start_over(traffic, sent, now, rng);
         }
         pacing.read_quotas(traffic, sent, cost, verdict, now);
-        let cause = match verdict.class {
+        match verdict.class {
             Class::Success => {
-                self.newest_success = self.newest_success.max(sent.key_number);
+                self.newest_success = self.newest_success.max(sent.number);
                 pacing.on_success(traffic, sent, verdict, now);
-                StallCause::SpentQuota
             }
-            Class::RateLimited => {
-                // A call that is refused while others pass says nothing about the pace.
-                if evidence != Evidence::None {
-                    pacing.on_refusal(traffic, sent, cost, verdict, now, rng);
-                }
-                StallCause::ServerWait
+            // A call that is refused while others pass says nothing about the pace.
+            Class::RateLimited if evidence != Evidence::None => {
+                pacing.on_refusal(traffic, sent, cost, verdict, now, rng);
             }
-            Class::Permanent => return,
-            _ => return pacing.on_failure(),
-        };
-        let Some(until) = verdict.wait.map(|wait| now + wait) else { return };
-        if verdict.turn().is_some_and(|wait| wait < HOLD_PROBE_EVERY)
-            && self.turns.len() < MOST_TURNS
-        {
-            return self.turns.push(Reverse(until + TURN_LAG));
+            Class::RateLimited | Class::Permanent => {}
+            _ => pacing.on_failure(),
         }
-        let next_probe = now + HOLD_PROBE_EVERY;
+        if let Some(turn) = turn(verdict).filter(|_| self.turns.len() < MOST_TURNS) {
+            self.turns.push(Reverse(now + turn + TURN_LAG));
+        } else if let Some(until) = self.hold(verdict, now) {
+            self.pacing.on_hold(&self.traffic, sent, until, now, rng);
+        }
+    }
+
+    /// Obeys a reply's wait, and learns nothing else from it.
+    pub fn keep_wait(&mut self, verdict: &Verdict, now: Moment) {
+        if turn(verdict).is_none() {
+            self.hold(verdict, now);
+        }
+    }
+
+    /// Returns the end of the hold, if the verdict asks for one.
+    fn hold(&mut self, verdict: &Verdict, now: Moment) -> Option<Moment> {
+        let (until, next_probe) = (now + verdict.wait?, now + HOLD_PROBE_EVERY);
+        let cause = match verdict.class {
+            Class::Success => StallCause::SpentQuota,
+            Class::RateLimited => StallCause::ServerWait,
+            _ => return None,
+        };
         let shared_until = until.min(next_probe);
         let hold = match &mut self.hold {
             Some(hold) if hold.until >= until => hold,
@@ -197,11 +214,11 @@ impl Scope {
         };
         hold.next_probe = hold.next_probe.max(shared_until);
         hold.shared_until = hold.shared_until.max(shared_until);
-        pacing.on_hold(traffic, sent, hold.until, now, rng);
+        Some(hold.until)
     }
 
-    /// Why the key is held or its waiting calls are not moving, if so.
-    pub fn stall(&self, next_cost: Option<u64>, now: Moment) -> Option<Stall> {
+    /// Why the scope is held or its waiting calls are not moving, if so.
+    pub fn stall(&self, scope: StallScope, next_cost: Option<u64>, now: Moment) -> Option<Stall> {
         let (cause, until) = match &self.hold {
             Some(hold) if hold.until > now => (hold.cause, hold.until),
             _ if self.pacing.is_shut_out() => (StallCause::Refusals, self.due_at(next_cost?)),
@@ -210,6 +227,10 @@ impl Scope {
             }
             _ => return None,
         };
-        Some(Stall { cause, remaining: Some(until - now) })
+        Some(Stall { cause, scope, remaining: Some(until - now) })
     }
+}
+
+fn turn(verdict: &Verdict) -> Option<Duration> {
+    verdict.turn().filter(|&wait| wait < HOLD_PROBE_EVERY)
 }

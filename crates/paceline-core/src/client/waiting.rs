@@ -1,12 +1,13 @@
 //! The calls that wait, and the timer that they share.
 
 use std::collections::BTreeMap;
+use std::ops::RangeInclusive;
 use std::sync::Arc;
 use std::task::Waker;
 use std::time::Duration;
 
-use super::ThrottleSlot;
 use super::throttle::Throttled;
+use super::{Target, ThrottleSlot};
 use crate::limit::{Queue, Rank, Sent, Timetable};
 use crate::types::{Moment, Refusal};
 
@@ -20,7 +21,7 @@ const GRANT_LIFE: Duration = Duration::from_secs(1);
 /// What an attempt needs.
 #[derive(Clone, Debug)]
 pub(super) struct Demand {
-    pub key: u64,
+    pub target: Target,
     pub cost: u64,
     pub throttle: Option<Arc<Throttled>>,
     /// The call has its slot at the throttle from an earlier attempt.
@@ -32,23 +33,37 @@ pub(super) struct Demand {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 struct Group {
     key: u64,
-    throttle: u32,
-    has_slot: bool,
-    needs_funds: bool,
+    route: u32,
+    /// The throttle and the flags, packed to keep a waiter small.
+    rest: u32,
+}
+
+impl Group {
+    fn of_key(key: u64) -> RangeInclusive<Self> {
+        Self { key, route: 0, rest: 0 }..=Self { key, route: u32::MAX, rest: u32::MAX }
+    }
 }
 
 impl Demand {
     fn group(&self) -> Group {
-        let &Self { key, has_slot, needs_funds, .. } = self;
+        let &Self { target: Target { key, route, .. }, has_slot, needs_funds, .. } = self;
         let throttle = self.throttle.as_ref().map_or(0, |it| it.throttle.id());
-        Group { key, throttle, has_slot, needs_funds }
+        Group {
+            key,
+            route,
+            rest: throttle << 2 | u32::from(has_slot) << 1 | u32::from(needs_funds),
+        }
     }
 }
 
 /// A limit that holds back some calls and lets the rest pass them.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Limit {
-    Key(u64),
+    Scope(u64),
+    /// The breaker and concurrency of a failing route.
+    Route(u64),
+    /// A key's one call at a time that tests how far a limit reaches.
+    Test(u64),
     Budget,
     ThrottleRate(u32),
     ThrottleSlots(u32),
@@ -57,7 +72,7 @@ pub(super) enum Limit {
 /// Leave to send.
 #[derive(Debug)]
 pub(super) struct Grant {
-    pub key: u64,
+    pub target: Target,
     pub sent: Sent,
     pub slot: Option<ThrottleSlot>,
 }
@@ -140,8 +155,8 @@ impl Waiting {
     }
 
     /// The newcomer keeps the time, since it is surely being polled.
-    pub fn push(&mut self, rank: Rank, demand: Demand, waker: &Waker, now: Moment) {
-        self.timetable.insert(demand.group(), rank, Limit::Key(demand.key), now);
+    pub fn push(&mut self, rank: Rank, demand: Demand, scope: u64, waker: &Waker, now: Moment) {
+        self.timetable.insert(demand.group(), rank, Limit::Scope(scope), now);
         self.queue.push(rank, demand, waker);
         self.timekeeper = None;
     }
@@ -206,9 +221,26 @@ impl Waiting {
 
     /// Has every waiter of a key look again at whether it can afford to wait.
     pub fn wake_key(&mut self, key: u64) {
-        let first = Group { key, throttle: 0, has_slot: false, needs_funds: false };
-        let last = Group { key, throttle: u32::MAX, has_slot: true, needs_funds: true };
-        self.timetable.members(first..=last).for_each(|rank| self.queue.wake(rank));
+        self.timetable.members(Group::of_key(key)).for_each(|rank| self.queue.wake(rank));
+    }
+
+    /// Has a key's waiters, or one route's, start again at the scopes that they are now under.
+    pub fn regroup(
+        &mut self,
+        key: u64,
+        route: Option<u32>,
+        home: impl Fn(Target) -> u64,
+        now: Moment,
+    ) {
+        let of_route = |route| Group { key, route, rest: 0 }..=Group { key, route, rest: u32::MAX };
+        let start = |rank| Limit::Scope(self.queue.get(rank).map_or(key, |it| home(it.target)));
+        self.timetable.restart(route.map_or(Group::of_key(key), of_route), start, now);
+    }
+
+    /// Looks again at every route that its guard holds back.
+    pub fn reconsider_routes(&mut self, now: Moment) {
+        let routes = Vec::from_iter(self.limits().filter(|it| matches!(it, Limit::Route(_))));
+        routes.into_iter().for_each(|limit| self.reconsider(limit, now));
     }
 
     /// Sees to it that some waiter wakes by `due`, or when a limit is ready. `polling` needs no

@@ -10,6 +10,6 @@ mod timetable;
 
 pub(crate) use bucket::{Bucket, Gcra};
 pub(crate) use queue::{Queue, Rank};
-pub(crate) use sent::{Sent, Traffic};
+pub(crate) use sent::{Sent, Traffic, Under};
 pub use table::Table;
 pub(crate) use timetable::Timetable;

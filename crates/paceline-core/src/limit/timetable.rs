@@ -83,6 +83,16 @@ impl<G: Copy + Ord, L: Copy + Ord> Timetable<G, L> {
         }
     }
 
+    /// Has these groups start again, each at the limit that `start` gives it.
+    pub fn restart(&mut self, groups: RangeInclusive<G>, start: impl Fn(Rank) -> L, now: Moment) {
+        let groups = self.groups.range(groups).map(|(&group, &(rank, _))| (group, rank));
+        for (group, rank) in Vec::from_iter(groups) {
+            let limit = start(rank);
+            self.place(group, Some((rank, limit)), now);
+            self.reconsider(limit, now);
+        }
+    }
+
     pub fn note_progress(&mut self, limit: L, now: Moment) {
         if let Some(timing) = self.limits.get_mut(&limit) {
             timing.stalled_since = now;

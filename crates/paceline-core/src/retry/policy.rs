@@ -40,14 +40,16 @@ pub(crate) struct Situation {
     pub last_sent: u64,
     /// The latest send known to have succeeded.
     pub newest_success: u64,
-    /// The same among the sends of the call's key, which have numbers of their own.
-    pub newest_success_of_key: u64,
+    /// The same among the sends of the call's scope.
+    pub newest_success_in_scope: u64,
+    /// Calls have lately failed to their end while others passed.
+    pub has_faulty_calls: bool,
     pub is_breaker_open: bool,
     /// The breaker is open, and the line holds calls for now in place of refusing them.
     pub is_riding_out: bool,
     /// The breaker has just closed, and is finding out how much the server takes.
     pub is_ramping_up: bool,
-    /// When the key next sends, if other calls wait for that.
+    /// When the scope next sends, if other calls wait for that.
     pub others_go_at: Option<Moment>,
 }
 
@@ -81,11 +83,11 @@ impl Retries {
         }
     }
 
-    /// Records the result of the key's send `number`, and tells whether it speaks of
+    /// Records the result of send `number`, and tells whether it speaks of
     /// the server or only of this call.
     pub fn weigh(&mut self, class: Class, number: u64, line: &Situation) -> Evidence {
         if class == Class::RateLimited {
-            self.others_pass = line.newest_success_of_key > self.last_refused;
+            self.others_pass = line.newest_success_in_scope > self.last_refused;
             self.refusals = self.refusals.saturating_add(1);
             self.refusals_while_others_pass += u32::from(self.others_pass);
             self.last_refused = number;
@@ -182,7 +184,9 @@ impl Retries {
         let is_bulk = settings.profile == Profile::Bulk;
         let looks_like_outage = matches!(class, Class::Overloaded | Class::Unreachable);
         let is_outage = looks_like_outage && !is_first && !others_pass;
-        let outlasts = is_bulk && is_outage;
+        // Once every caller holds a call that can never pass, it looks just like an outage.
+        let is_own_fault = line.newest_success > self.first_failed_after || line.has_faulty_calls;
+        let outlasts = is_bulk && is_outage && (line.is_breaker_open || !is_own_fault);
         let outage_secs = line.now.secs_since(self.outage_began);
         let mut sleep = backoff.draw(rng);
         self.delays.last = sleep;
@@ -197,6 +201,10 @@ impl Retries {
         {
             let longest = OUTAGE_SLEEP_SECS + outage_secs * OUTAGE_SLEEP_SHARE;
             sleep = span(longest * (1.0 - OUTAGE_SLEEP_SPREAD * rng.f64()));
+        }
+        if is_bulk && is_default && !outlasts && self.failures > DEFAULT_FAILURES {
+            // Tries that spent no attempts must not lengthen the delays of those that do.
+            sleep = sleep.min(span(2.0 * OUTAGE_SLEEP_SECS));
         }
         self.attempts_spent += u32::from(!outlasts && !line.is_riding_out && !line.is_ramping_up);
         // The breaker holds the call anyway.

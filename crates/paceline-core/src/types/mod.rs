@@ -19,7 +19,7 @@ pub use gave_up::{GaveUp, Reason};
 pub use rate::Rate;
 pub(crate) use settings::{ABOVE_ZERO, DEFAULT_FAILURES};
 pub use settings::{Profile, Settings};
-pub use snapshot::{Snapshot, Stall, StallCause, WaitCause};
+pub use snapshot::{Snapshot, Stall, StallCause, StallScope, WaitCause};
 pub use time::{Clock, Moment, parse_duration};
 pub(crate) use time::{TIMER_SLACK_SECS, span};
 pub use verdict::{Class, Covers, Quota, Reset, Verdict};

@@ -122,8 +122,42 @@ impl fmt::Display for WaitCause {
 pub struct Stall {
     /// Why it stopped.
     pub cause: StallCause,
+    /// Which calls are stopped.
+    pub scope: StallScope,
     /// How long until it next sends, where that is known.
     pub remaining: Option<Duration>,
+}
+
+/// Which calls a stop holds.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum StallScope {
+    /// Those of one route, or of one bucket that the server named.
+    Route,
+    /// Those of one key: a credential, or a model or resource that a preset knows to be limited apart.
+    Key,
+    /// All.
+    Line,
+}
+
+impl StallScope {
+    /// A stable name, for machines.
+    pub const fn as_str(self) -> &'static str {
+        match self {
+            Self::Route => "route",
+            Self::Key => "key",
+            Self::Line => "line",
+        }
+    }
+
+    /// The words that follow a cause to say whom it holds. They are empty for the whole line.
+    pub const fn suffix(self) -> &'static str {
+        match self {
+            Self::Route => ", on one route",
+            Self::Key => ", on one credential or model",
+            Self::Line => "",
+        }
+    }
 }
 
 /// Why a line is stopped.

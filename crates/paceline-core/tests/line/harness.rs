@@ -75,6 +75,7 @@ pub struct Sent {
     pub call: usize,
     pub attempt: u32,
     pub key: u64,
+    pub route: u32,
     pub at: Duration,
     /// This attempt included.
     pub in_flight: usize,
@@ -82,7 +83,7 @@ pub struct Sent {
 
 struct Caller {
     call: Option<Call<Handle>>,
-    key: u64,
+    options: CallOptions,
     waker: Waker,
     due: Moment,
     running: Option<Verdict>,
@@ -103,6 +104,8 @@ pub struct Sim {
     bells: (mpsc::Sender<usize>, mpsc::Receiver<usize>),
     in_flight: usize,
     backlog: usize,
+    /// The route of a job's call, by its number.
+    pub routes: fn(usize) -> u32,
 }
 
 impl Sim {
@@ -132,6 +135,7 @@ impl Sim {
             bells: mpsc::channel(),
             in_flight: 0,
             backlog: 0,
+            routes: |_| 0,
         }
     }
 
@@ -161,13 +165,17 @@ impl Sim {
         let id = self.callers.len();
         let call = Some(Call::new(Handle(self.shared.clone()), options));
         let waker = Arc::new(Bell(id, self.bells.0.clone())).into();
-        let (key, due) = (options.key, Moment::NEVER);
-        self.callers.push(Caller { call, key, waker, due, running: None, end: None });
+        let due = Moment::NEVER;
+        self.callers.push(Caller { call, options, waker, due, running: None, end: None });
         id
     }
 
     pub fn start(&mut self, count: usize) {
-        (0..count).for_each(|_| _ = self.start_with(CallOptions::default()));
+        (0..count).for_each(|_| _ = self.start_with(self.next_options()));
+    }
+
+    fn next_options(&self) -> CallOptions {
+        options(|it| it.route = (self.routes)(self.calls()))
     }
 
     /// Starts `callers` that make `calls` in all, each one after another.
@@ -271,7 +279,7 @@ impl Sim {
 
     fn poll(&mut self, id: usize) {
         let (now, at) = (self.moment(), self.now());
-        let Caller { call: Some(call), running: None, waker, key, .. } = &mut self.callers[id]
+        let Caller { call: Some(call), running: None, waker, options, .. } = &mut self.callers[id]
         else {
             return;
         };
@@ -284,7 +292,8 @@ impl Sim {
                 self.in_flight += 1;
                 let (index, attempt, in_flight) =
                     (self.sends.len(), call.attempts(), self.in_flight);
-                let sent = Sent { index, call: id, attempt, key: *key, at, in_flight };
+                let CallOptions { key, route, .. } = *options;
+                let sent = Sent { index, call: id, attempt, key, route, at, in_flight };
                 self.sends.push(sent);
                 let (latency, verdict) = match ((self.server)(sent), timeout) {
                     ((latency, _), Some(most)) if latency > most => (most, TimedOut.into()),
@@ -312,7 +321,7 @@ impl Sim {
         self.callers[id].end = Some((self.now(), gave_up));
         if self.backlog > 0 {
             self.backlog -= 1;
-            let next = self.add(CallOptions::default());
+            let next = self.add(self.next_options());
             self.callers[next].waker.wake_by_ref();
         }
     }

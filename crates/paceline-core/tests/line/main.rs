@@ -8,6 +8,7 @@ mod ledger;
 mod pacing;
 mod properties;
 mod queue;
+mod scopes;
 mod server;
 mod settings;
 mod snapshots;

@@ -94,8 +94,11 @@ fn replies(
     let turn = (span(), waits.clone().prop_map(turn));
     let parts =
         (span(), class, weighted(0.3, waits), weighted(0.1, quota.clone()), weighted(0.1, quota));
-    let reply = parts.prop_map(|(latency, class, wait, requests, cost)| {
+    let covers =
+        weighted(0.1, select(vec![Covers::AllRoutes, Covers::Bucket(1), Covers::Bucket(2)]));
+    let reply = (parts, covers).prop_map(|((latency, class, wait, requests, cost), covers)| {
         let mut verdict = Verdict::new(class);
+        verdict.covers = covers;
         (verdict.wait, verdict.requests, verdict.cost) = (wait, requests, cost);
         (latency, verdict)
     });
@@ -106,10 +109,12 @@ fn actions(limits: impl Strategy<Value = Duration> + Clone) -> impl Strategy<Val
     let limit = weighted(0.15, limits);
     let limits = [limit.clone(), limit.clone(), limit.clone(), limit];
     let keys = prop_oneof![3 => Just(0), 1 => 0..5u64];
-    let start = (keys, 0..8u8, amount(), any::<bool>(), limits, 1..10usize).prop_map(
-        |(key, priority, cost, cost_is_declared, limits, count)| {
+    let start = ((keys, 0..5u32), 0..8u8, amount(), any::<bool>(), limits, 1..10usize).prop_map(
+        |((key, route), priority, cost, cost_is_declared, limits, count)| {
             let [max_wait, max_elapsed, deadline, attempt_timeout] = limits;
             let options = CallOptions {
+                route,
+                is_key_wide: false,
                 max_attempts: None,
                 key,
                 priority,
@@ -160,10 +165,11 @@ proptest! {
         sim.finish();
         for &(at, call, sends_before, verdict) in &sim.replies {
             let Some(wait) = verdict.wait else { continue };
-            let key = sim.sends.iter().find(|sent| sent.call == call).unwrap().key;
+            let Sent { key, route, .. } = *sim.sends.iter().find(|sent| sent.call == call).unwrap();
             let holds_line = matches!(verdict.class, Success | RateLimited) && !is_turn(&verdict);
             let mut later = sim.sends[sends_before..].iter();
-            let next = later.find(|sent| sent.call == call || (holds_line && sent.key == key));
+            let is_held = |sent: &Sent| holds_line && (sent.key, sent.route) == (key, route);
+            let next = later.find(|sent| sent.call == call || is_held(sent));
             prop_assert!(next.is_none_or(|sent| sent.at >= at + wait), "{next:?} is early");
         }
         if settings.contains(&RATE) {

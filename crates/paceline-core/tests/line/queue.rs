@@ -68,15 +68,15 @@ fn cancelled_calls_free_their_slots() {
 fn a_stream_holds_a_slot_only_under_a_limit() {
     let mut sim = Sim::new(&[], always(Success));
     for _ in 0..2 {
-        assert!(!sim.shared.line.occupy(0, &sim.moment()));
+        assert!(sim.shared.line.occupy(&CallOptions::default(), &sim.moment()).is_none());
         sim.call(CallOptions::default());
     }
     let mut sim = Sim::new(&[ONE_AT_A_TIME], always(Success));
     sim.call(CallOptions::default());
     sim.start(2);
-    assert!(sim.shared.line.occupy(0, &sim.moment()));
+    let slot = sim.shared.line.occupy(&CallOptions::default(), &sim.moment()).unwrap();
     sim.run_for(secs(5));
-    sim.shared.line.vacate(0, &sim.moment());
+    sim.shared.line.vacate(slot, &sim.moment());
     sim.finish();
     assert_eq!(sim.sends[2].at, secs(5) + LATENCY);
 }

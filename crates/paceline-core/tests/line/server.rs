@@ -47,7 +47,7 @@ proptest! {
         for (gap, event) in events {
             now = now + ms(gap);
             let entry = match event {
-                Event::Arrives(priority) => Some(door.enter(|| priority, now)),
+                Event::Arrives(priority) => Some(door.enter(0, || priority, now)),
                 Event::IsPolled(index) => pick(&mut queued, index).map(|waiting| {
                     let is_late = waiting.deadline() <= now;
                     door.poll(waiting, Waker::noop(), is_late, now)
@@ -59,7 +59,7 @@ proptest! {
                 Event::Ends(index, ending) => {
                     if let Some(permit) = pick(&mut running, index) {
                         door.report(permit, ending, now);
-                        door.release();
+                        door.release(0);
                     }
                     None
                 }
@@ -73,7 +73,7 @@ proptest! {
             let load = door.snapshot();
             prop_assert!(load.queued == 0 || Some(load.in_flight) >= load.limit, "a slot is idle");
         }
-        running.iter().for_each(|_| door.release());
+        running.iter().for_each(|_| door.release(0));
         queued.into_iter().for_each(|waiting| door.leave(waiting));
         let load = door.snapshot();
         prop_assert_eq!((load.in_flight, load.queued), (0, 0));

@@ -146,7 +146,7 @@ impl World<'_> {
                 let (id, priority) = (self.requests.len(), [URGENT, 3, 3][self.rng.usize(..3)]);
                 self.requests.push(Request { arrived: self.now, priority, ..Request::default() });
                 self.after(self.scenario.patience, Event::Leaves(id));
-                let entry = self.door.enter(|| priority, self.moment());
+                let entry = self.door.enter(0, || priority, self.moment());
                 if let Entry::Queued(waiting) = &entry {
                     self.events.push(Reverse((waiting.deadline(), Event::Late(id))));
                 }
@@ -162,7 +162,7 @@ impl World<'_> {
                 }
             },
             Event::Fails(id) => self.end(id, Ending::Failed),
-            Event::BodyEnds => self.door.release(),
+            Event::BodyEnds => self.door.release(0),
         }
     }
 

@@ -66,6 +66,8 @@ pub struct LineReport {
     #[serde(with = "code")]
     pub waiting: Option<WaitCause>,
     pub resumes_in_seconds: Option<f64>,
+    /// `route`, `key` or `line`: which calls a stop holds.
+    pub waiting_scope: Option<String>,
 }
 
 impl LineReport {
@@ -99,6 +101,7 @@ impl LineReport {
             sends_per_second: snapshot.sends_per_second,
             retries_per_second: snapshot.retries_per_second,
             waiting: snapshot.waiting,
+            waiting_scope: snapshot.stall.map(|stall| stall.scope.as_str().to_owned()),
             resumes_in_seconds: snapshot.resumes_in.map(|wait| wait.as_secs_f64()),
         }
     }

@@ -250,7 +250,7 @@ impl<S: Sender> Exchange<'_, S> {
         // A reply that may be retried is kept through the wait, where a slot would block the retry.
         if matches!(verdict.class, Class::Success | Class::Permanent)
             && !peeked.map_or_else(|| response.has_arrived(), |peeked| peeked.has_arrived)
-            && let Some(slot) = self.line.occupy(self.options.key)
+            && let Some(slot) = self.line.occupy(&self.options)
         {
             response = response.hold(Held::Slot(slot));
         }

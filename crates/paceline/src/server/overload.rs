@@ -157,7 +157,8 @@ where
             let routed = request.extensions().get::<Priority>().copied();
             routed.or_else(|| shared.trusts_priority_header.then(claimed)?).unwrap_or_default().0
         };
-        let entry = shared.admission.enter(urgency, shared.clock.now());
+        let route = paceline_http::route(request.method(), request.uri().path());
+        let entry = shared.admission.enter(route, urgency, shared.clock.now());
         OverloadFuture::new(shared, entry, &mut self.inner, request)
     }
 }

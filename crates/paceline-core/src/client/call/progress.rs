@@ -120,7 +120,7 @@ impl Progress {
                 }
                 Phase::Running(sent) => {
                     self.attempts -= 1;
-                    scheduler.unsend(self.options.key, sent, self.attempts > 0);
+                    scheduler.unsend(self.options.target(), sent, self.attempts > 0);
                 }
                 Phase::Over => panic!("the call is over"),
             }
@@ -139,7 +139,7 @@ impl Progress {
         line.update(&now, |scheduler| match self.phase {
             Phase::New | Phase::Over => {}
             Phase::Running(sent) => {
-                scheduler.abandon(self.options.key, &sent.unwrap_or(Sent::UNRECORDED));
+                scheduler.abandon(self.options.target(), &sent.unwrap_or(Sent::UNRECORDED));
             }
             Phase::Sleeping(until) => scheduler.end_sleep(self.rank, until),
             Phase::Queued => scheduler.leave(self.rank),
@@ -179,7 +179,7 @@ impl Progress {
         waker: &Waker,
     ) -> Result<Step, Refusal> {
         let (now, limits) = (scheduler.now(), self.limits(settings));
-        scheduler.check_open()?;
+        scheduler.check_open(self.options.target())?;
         if now >= limits.deadline {
             return Err(Reason::Deadline.into());
         }
@@ -191,8 +191,9 @@ impl Progress {
         if self.attempts >= DEFAULT_FAILURES && self.has_own_stop(settings) && scheduler.is_idle() {
             self.history().needs_funds = false;
         }
-        let demand = self.demand();
-        scheduler.admit(&demand, self.options.cost_is_declared, settings)?;
+        let mut demand = self.demand();
+        scheduler.admit(&mut demand, self.options.cost_is_declared, settings)?;
+        self.options.route = demand.target.route;
         if let Some(grant) = scheduler.try_send_now(&demand) {
             return Ok(self.send(settings, scheduler, grant));
         }
@@ -217,7 +218,7 @@ impl Progress {
             let (earliest, mut likely) = scheduler.forecast(self.rank);
             if self.history().needs_funds
                 && settings.profile == Profile::Standard
-                && scheduler.funded_at() > now
+                && scheduler.funded_at(self.options.target()) > now
             {
                 // Delays that the user chose are not stretched.
                 let is_chosen = settings.backoff.is_chosen() || self.has_own_stop(settings);
@@ -226,10 +227,10 @@ impl Progress {
                 let end = self.history().since + left;
                 (give_up_at, reason) =
                     if end < give_up_at { (end, Reason::Budget) } else { (give_up_at, reason) };
-                likely = likely.max(scheduler.funded_at());
+                likely = likely.max(scheduler.funded_at(self.options.target()));
             }
             if now < give_up_at && earliest <= give_up_at {
-                scheduler.note_give_up(self.options.key, give_up_at);
+                scheduler.note_give_up(self.options.target(), give_up_at);
                 let (resume_at, check_at) =
                     scheduler.keep_waiting(self.rank, waker, self.history().since);
                 return Ok(Step::Wait { resume_at, give_up_at, check_at });
@@ -281,19 +282,20 @@ impl Progress {
         verdict: &Verdict,
     ) -> Result<Next, Refusal> {
         let (now, class) = (scheduler.now(), verdict.class);
-        let CallOptions { key, cost, attempt_timeout, max_attempts, .. } = self.options;
+        let CallOptions { cost, attempt_timeout, max_attempts, .. } = self.options;
+        let target = self.options.target();
         if class == Class::TimedOut && now >= self.limits(settings).deadline {
             // The caller's own hurry is no evidence against the server.
-            scheduler.abandon(key, sent);
+            scheduler.abandon(target, sent);
             return Err(Reason::Deadline.into());
         }
         let timeout = attempt_timeout.or(settings.attempt_timeout);
         let timeout_used = timeout.map_or(0.0, |most| sent.secs_out(now) / most.as_secs_f64());
         let retries = self.history.as_mut().and_then(|history| history.retries.as_mut());
         let evidence = retries.map_or(Evidence::NewCall, |retries| {
-            retries.weigh(class, sent.key_number, &scheduler.situation(key, cost))
+            retries.weigh(class, sent.number, &scheduler.situation(target, cost))
         });
-        scheduler.learn(&Report { key, cost, sent, verdict, evidence, timeout_used });
+        scheduler.learn(&Report { target, cost, sent, verdict, evidence, timeout_used });
         match class {
             Class::Success => {
                 self.phase = Phase::Over;
@@ -304,10 +306,14 @@ impl Progress {
         }
 
         let sends = self.attempts.saturating_add(self.history().earlier_sends);
-        let (most, line) = (max_attempts.or(settings.max_attempts), scheduler.situation(key, cost));
+        let (most, line) =
+            (max_attempts.or(settings.max_attempts), scheduler.situation(target, cost));
         let sleep = self.retries().decide(settings, most, sends, verdict, &line, scheduler.rng());
+        if sleep == Err(Reason::Attempts) && evidence == Evidence::None {
+            scheduler.note_faulty_call();
+        }
         let sleep = sleep.map_err(|reason| Refusal { reason, retry_after: verdict.wait })?;
-        scheduler.check_open().map_err(|refusal| Refusal {
+        scheduler.check_open(target).map_err(|refusal| Refusal {
             retry_after: refusal.retry_after.max(verdict.wait),
             ..refusal
         })?;
@@ -336,10 +342,10 @@ impl Progress {
         let is_free = is_failure && max_wait.is_none() && self.has_own_stop(settings);
         let free_until = if is_free { now + sleep } else { now };
         let (give_up_at, reason) = self.give_up_at(settings, free_until);
-        // A refusal's wait holds the key; a failure's is this call's own.
+        // A refusal's wait holds its scope; a failure's is this call's own.
         let asked = verdict.wait.filter(|_| is_failure).unwrap_or_default();
         let least = now + sleep.max(asked);
-        let (held_until, due_at) = scheduler.times_of(self.options.key, self.options.cost);
+        let (held_until, due_at) = scheduler.times_of(self.options.target(), self.options.cost);
         let resume = least.max(held_until.unwrap_or_default());
         if resume > give_up_at {
             return Err(Refusal { reason, retry_after: verdict.wait.or(Some(resume - now)) });
@@ -385,10 +391,10 @@ impl Progress {
     }
 
     fn demand(&self) -> Demand {
-        let (CallOptions { key, cost, .. }, history) = (self.options, self.history.as_deref());
+        let history = self.history.as_deref();
         Demand {
-            key,
-            cost,
+            target: self.options.target(),
+            cost: self.options.cost,
             throttle: history.and_then(|it| it.throttle.clone()),
             has_slot: history.is_some_and(|it| it.slot.is_some()),
             needs_funds: history.is_some_and(|it| it.needs_funds),

@@ -1,4 +1,6 @@
-//! What a line keeps for its fleet: its shares of the ceilings, and the keys that it shares.
+//! What a line keeps for its fleet: its shares of the ceilings, and the scopes that it shares.
+//!
+//! Here a key names any scope: a route or a bucket has a hash of its own.
 
 mod shared_key;
 
@@ -95,11 +97,11 @@ impl Link {
     }
 
     /// The scope has learned from the reply.
-    pub fn on_reply(&mut self, report: &Report<'_>, scope: &mut Scope, now: Moment) {
+    pub fn on_reply(&mut self, key: u64, report: &Report<'_>, scope: &mut Scope, now: Moment) {
         // A call that is refused while others pass says nothing about the pace, unless such calls
         // pass too. A flood singles out every call, and their sends would all count as accepted.
         let mut is_excused = report.evidence == Evidence::None;
-        if let Some(shared) = self.shared.get_mut(&report.key) {
+        if let Some(shared) = self.shared.get_mut(&key) {
             if report.verdict.class == Class::Success {
                 shared.reprieve =
                     if is_excused { REPRIEVE } else { shared.reprieve.saturating_sub(1) };
@@ -112,7 +114,7 @@ impl Link {
         }
         let is_held = report.verdict.wait.is_some() && scope.is_under_wait(now);
         if (is_held || is_refusal && scope.pacing.is_learning(now))
-            && let Some(shared) = self.share(report.key, now)
+            && let Some(shared) = self.share(key, now)
             && is_refusal
         {
             shared.counts.refused += scope.pacing.weigh(report.cost);

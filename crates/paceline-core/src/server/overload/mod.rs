@@ -4,6 +4,7 @@ mod backlog;
 mod baseline;
 mod governor;
 mod refusals;
+mod routes;
 mod search;
 mod trial;
 
@@ -12,6 +13,7 @@ use std::task::Waker;
 use std::time::Duration;
 
 use self::governor::{Governor, Sample};
+use self::routes::Routes;
 use crate::limit::{Queue, Rank};
 use crate::types::{Moment, SettingError};
 
@@ -40,6 +42,16 @@ pub struct Permit {
     at: Moment,
     number: u64,
     level: u64,
+    route: u32,
+    /// That of the pool that let it in.
+    epoch: u64,
+}
+
+impl Permit {
+    /// What [`Admission::release`] must be given.
+    pub fn route(&self) -> u32 {
+        self.route
+    }
 }
 
 /// A place in the queue.
@@ -47,6 +59,7 @@ pub struct Permit {
 pub struct Waiting {
     rank: Rank,
     deadline: Moment,
+    route: u32,
 }
 
 impl Waiting {
@@ -87,16 +100,34 @@ pub struct OverloadSnapshot {
 #[derive(Debug)]
 pub struct Admission(Mutex<State>);
 
+/// Requests under one learned limit.
+#[derive(Debug, Default)]
+struct Pool {
+    governor: Governor,
+    in_flight: u64,
+    admitted: u64,
+    /// Tells this governor from every earlier one.
+    epoch: u64,
+}
+
+impl Pool {
+    fn has_room(&self) -> bool {
+        self.governor.limit().is_none_or(|limit| self.in_flight < limit)
+    }
+}
+
 #[derive(Debug)]
 struct State {
-    governor: Governor,
+    main: Pool,
+    /// For the routes that have stopped answering. Their requests never queue.
+    aside: Pool,
+    routes: Routes,
     /// A waiter is answered with whether it was given a slot.
     queue: Queue<(), bool>,
     ceiling: Option<u64>,
     max_wait: Duration,
     rng: fastrand::Rng,
     is_closed: bool,
-    in_flight: u64,
     admitted: u64,
     shed: u64,
     joined: u64,
@@ -119,13 +150,14 @@ impl Admission {
             return Err(SettingError::new("max_concurrency", "must be at least 1"));
         }
         Ok(Self(Mutex::new(State {
-            governor: Governor::default(),
+            main: Pool { epoch: 1, ..Pool::default() },
+            aside: Pool::default(),
+            routes: Routes::default(),
             queue: Queue::default(),
             ceiling: max_concurrency.map(u64::from),
             max_wait,
             rng: fastrand::Rng::with_seed(seed),
             is_closed: false,
-            in_flight: 0,
             admitted: 0,
             shed: 0,
             joined: 0,
@@ -134,16 +166,19 @@ impl Admission {
         })))
     }
 
-    /// A request arrives. `priority`, from 0 to 7, is asked only if it has to wait.
-    pub fn enter(&self, priority: impl FnOnce() -> u8, now: Moment) -> Entry {
+    /// A request arrives for a route. `priority`, from 0 to 7, is asked only if it has to wait.
+    pub fn enter(&self, route: u32, priority: impl FnOnce() -> u8, now: Moment) -> Entry {
         self.with(|state| {
+            state.set_stuck_routes_aside(route, now);
             if state.is_closed {
-                state.refuse(now)
+                state.refuse(route, now)
+            } else if state.routes.is_aside(route) {
+                state.enter_aside(route, now)
             } else if state.has_room() {
-                state.in_flight += 1;
-                state.admit(now)
+                state.main.in_flight += 1;
+                state.admit(route, now)
             } else {
-                state.join(priority().min(Rank::LEAST_URGENT), now)
+                state.join(route, priority().min(Rank::LEAST_URGENT), now)
             }
         })
     }
@@ -156,12 +191,12 @@ impl Admission {
             }
             state.queue.remove(waiting.rank);
             match state.queue.collect(waiting.rank) {
-                Some(true) => state.admit(now),
+                Some(true) => state.admit(waiting.route, now),
                 None if state.may_overrun(now) => {
-                    state.in_flight += 1;
-                    state.admit(now)
+                    state.main.in_flight += 1;
+                    state.admit(waiting.route, now)
                 }
-                Some(false) | None => state.refuse(now),
+                Some(false) | None => state.refuse(waiting.route, now),
             }
         })
     }
@@ -170,20 +205,29 @@ impl Admission {
     pub fn leave(&self, waiting: Waiting) {
         self.with(|state| {
             state.queue.remove(waiting.rank);
-            state.in_flight -= u64::from(state.queue.collect(waiting.rank) == Some(true));
+            state.main.in_flight -= u64::from(state.queue.collect(waiting.rank) == Some(true));
         });
     }
 
     /// Learns from a request. It keeps its slot.
     pub fn report(&self, permit: Permit, ending: Ending, now: Moment) {
-        let Permit { at, number, level } = permit;
+        let Permit { at, number, level, route, epoch } = permit;
         let sample = Sample { number, ending, latency: now.secs_since(at), level };
-        self.with(|state| state.governor.on_result(sample, state.in_flight, now));
+        self.with(|state| {
+            state.routes.on_result(route, (ending == Ending::Answered).then(|| now - at), now);
+            let pools = [&mut state.main, &mut state.aside];
+            if let Some(pool) = pools.into_iter().find(|pool| pool.epoch == epoch) {
+                pool.governor.on_result(sample, pool.in_flight, now);
+            }
+        });
     }
 
-    /// Frees an admitted request's slot.
-    pub fn release(&self) {
-        self.with(|state| state.in_flight -= 1);
+    /// Frees the slot of a request that was admitted for this route.
+    pub fn release(&self, route: u32) {
+        self.with(|state| match state.routes.on_release(route) {
+            true => state.aside.in_flight -= 1,
+            false => state.main.in_flight -= 1,
+        });
     }
 
     /// Sheds all queued and future requests.
@@ -201,7 +245,7 @@ impl Admission {
         self.with(|state| OverloadSnapshot {
             admitted: state.admitted,
             shed: state.shed,
-            in_flight: state.in_flight,
+            in_flight: state.main.in_flight + state.aside.in_flight,
             queued: state.queue.len() as u64,
             limit: state.limit(),
         })
@@ -212,10 +256,7 @@ impl Admission {
     fn with<T>(&self, change: impl FnOnce(&mut State) -> T) -> T {
         let mut state = self.0.lock().unwrap_or_else(PoisonError::into_inner);
         let result = change(&mut state);
-        while let Some(rank) = state.queue.first().filter(|_| state.has_room()) {
-            state.in_flight += 1;
-            state.queue.answer(rank, true);
-        }
+        state.serve_queue();
         let to_wake = std::mem::take(&mut state.queue.to_wake);
         drop(state);
         to_wake.into_iter().for_each(Waker::wake);
@@ -225,42 +266,91 @@ impl Admission {
 
 impl State {
     fn limit(&self) -> Option<u64> {
-        self.ceiling.into_iter().chain(self.governor.limit()).min()
+        self.ceiling.into_iter().chain(self.main.governor.limit()).min()
+    }
+
+    fn is_under_ceiling(&self) -> bool {
+        self.ceiling.is_none_or(|most| self.main.in_flight + self.aside.in_flight < most)
     }
 
     fn has_room(&self) -> bool {
-        self.limit().is_none_or(|limit| self.in_flight < limit)
+        self.is_under_ceiling() && self.main.has_room()
+    }
+
+    fn serve_queue(&mut self) {
+        while let Some(rank) = self.queue.first().filter(|_| self.has_room()) {
+            self.main.in_flight += 1;
+            self.queue.answer(rank, true);
+        }
+    }
+
+    fn set_stuck_routes_aside(&mut self, arriving: u32, now: Moment) {
+        // They would fill the user's ceiling just the same, and are best kept in its queue.
+        if !self.is_under_ceiling() {
+            return;
+        }
+        let moved = self.routes.set_aside(arriving, self.main.in_flight, now);
+        if moved > 0 {
+            // What it had learned was of them.
+            let (in_flight, epoch) = (self.main.in_flight - moved, self.main.epoch + 1);
+            self.main = Pool { in_flight, epoch, ..Pool::default() };
+            self.aside.in_flight += moved;
+            self.serve_queue();
+        }
+    }
+
+    fn enter_aside(&mut self, route: u32, now: Moment) -> Entry {
+        let aside = &mut self.aside;
+        let is_full = !aside.has_room() && {
+            aside.governor.on_full(aside.in_flight, now);
+            aside.governor.insists(now)
+        };
+        if is_full || !self.is_under_ceiling() {
+            return self.refuse(route, now);
+        }
+        self.main.in_flight += 1;
+        self.admit(route, now)
     }
 
     /// A limit that is still on trial only delays: what would be shed runs instead.
     fn may_overrun(&mut self, now: Moment) -> bool {
-        self.ceiling.is_none_or(|most| self.in_flight < most) && !self.governor.insists(now)
+        self.is_under_ceiling() && !self.main.governor.insists(now)
     }
 
-    fn admit(&mut self, now: Moment) -> Entry {
+    fn pool(&mut self, route: u32) -> &mut Pool {
+        if self.routes.is_aside(route) { &mut self.aside } else { &mut self.main }
+    }
+
+    /// The request has a slot in the main pool, which it may trade for one in its route's.
+    fn admit(&mut self, route: u32, now: Moment) -> Entry {
         self.admitted += 1;
-        let level = self.governor.on_admit(self.admitted, self.in_flight, now);
-        Entry::Admitted(Permit { at: now, number: self.admitted, level })
+        self.main.in_flight -= 1;
+        self.routes.on_admit(route, now);
+        let pool = self.pool(route);
+        pool.in_flight += 1;
+        pool.admitted += 1;
+        let level = pool.governor.on_admit(pool.admitted, pool.in_flight, now);
+        Entry::Admitted(Permit { at: now, number: pool.admitted, level, route, epoch: pool.epoch })
     }
 
-    fn refuse(&mut self, now: Moment) -> Entry {
+    fn refuse(&mut self, route: u32, now: Moment) -> Entry {
         self.shed += 1;
-        self.governor.on_shed(now);
+        self.pool(route).governor.on_shed(now);
         Entry::Shed(Duration::from_millis(self.rng.u64(RETRY_AFTER_MS)))
     }
 
-    fn join(&mut self, priority: u8, now: Moment) -> Entry {
-        self.governor.on_full(self.in_flight, now);
+    fn join(&mut self, route: u32, priority: u8, now: Moment) -> Entry {
+        self.main.governor.on_full(self.main.in_flight, now);
         if (self.max_wait.is_zero() || self.queue.len() >= MAX_QUEUED) && self.may_overrun(now) {
-            self.in_flight += 1;
-            return self.admit(now);
+            self.main.in_flight += 1;
+            return self.admit(route, now);
         }
         if self.max_wait.is_zero() {
-            return self.refuse(now);
+            return self.refuse(route, now);
         }
         if self.queue.len() >= MAX_QUEUED {
             let Some(last) = self.queue.last().filter(|last| last.priority() > priority) else {
-                return self.refuse(now);
+                return self.refuse(route, now);
             };
             self.queue.answer(last, false);
         }
@@ -268,7 +358,7 @@ impl State {
         self.joined += 1;
         let rank = Rank::new(priority, true, self.joined);
         self.queue.push(rank, (), Waker::noop());
-        Entry::Queued(Waiting { rank, deadline })
+        Entry::Queued(Waiting { rank, deadline, route })
     }
 
     /// How long a request that joins now may wait.

@@ -20,6 +20,7 @@ pub(super) struct Held {
     shared: Arc<Shared>,
     /// Until the response's head arrives.
     permit: Option<Permit>,
+    route: u32,
 }
 
 impl Held {
@@ -33,7 +34,7 @@ impl Held {
 impl Drop for Held {
     fn drop(&mut self) {
         self.report(Ending::Abandoned);
-        self.shared.admission.release();
+        self.shared.admission.release(self.route);
     }
 }
 
@@ -97,7 +98,7 @@ impl<S: Service<Request<B>> + Clone, B> OverloadFuture<S, B> {
     ) -> Self {
         let stage = match entry {
             Entry::Admitted(permit) => {
-                let held = Some(Held { shared, permit: Some(permit) });
+                let held = Some(Held { shared, route: permit.route(), permit: Some(permit) });
                 Stage::Running { future: inner.call(request), held }
             }
             Entry::Queued(waiting) => {
