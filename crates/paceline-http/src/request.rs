@@ -65,7 +65,7 @@ mod tests {
         let (authority, query) = (Some("api.test"), Some("key=one"));
         let (method, headers) = (&Method::GET, &HeaderMap::new());
         let head = Head { method, is_secure: true, authority, path: "/a", query, headers };
-        assert_eq!(head.key(Provider::default()), 0xec6a_7d9f_bcc4_468b);
+        assert_eq!(head.key_and_route(Provider::default()).0, 0xec6a_7d9f_bcc4_468b);
     }
 
     #[test]

@@ -197,16 +197,19 @@ fn bulk_calls_that_always_get_503_end_about_as_soon_as_with_500() {
     let by_route: fn(usize) -> u32 = |call| 1 + u32::from(call % 10 == 9);
     for routes in [|_| 0, |_| 1, by_route] {
         let took = [Transient, Overloaded].map(|class| {
-            let mut sim = Sim::new(&[BULK], move |sent| {
-                (FAST, if sent.call % 10 == 9 { class } else { Success }.into())
-            });
-            sim.routes = routes;
-            sim.job(16, 400);
-            sim.finish();
-            assert_eq!(sim.lost(), 40);
-            sim.now().as_secs_f64()
+            let run = |seed| {
+                let mut sim = Sim::seeded(seed, &[BULK], move |sent| {
+                    (FAST, if sent.call % 10 == 9 { class } else { Success }.into())
+                });
+                sim.routes = routes;
+                sim.job(16, 400);
+                sim.finish();
+                assert!(sim.lost() == 40 && sim.now() < secs(60), "{seed}: {:?}", sim.now());
+                sim.now().as_secs_f64()
+            };
+            (0..20).map(run).sum::<f64>()
         });
-        assert!(took[1] < took[0] * 1.25 && took[0] < 60.0, "{took:?}");
+        assert!(took[1] < took[0] * 1.25, "{took:?}");
     }
 }
 
