@@ -36,7 +36,7 @@ async fn status_says_why_calls_wait() {
     proxy.send(Request::get("/").header("paceline-max-wait", "1s")).await;
     let _held = proxy.begin(Request::get("/"));
     let status = proxy.status_when("queued", 1).await;
-    assert_eq!(status["waiting_because"], "the server asked for a wait");
+    assert_eq!(status["waiting_because"], "the server asked for a wait, on one route");
     let (_, said, _) =
         finish(paceline().args(["status", "--admin", &proxy.admin.to_string()])).await;
     assert!(said.contains("api: the server asked for a wait (calls 2,"), "{said}");

@@ -21,7 +21,7 @@ async fn a_held_line_with_nothing_queued_is_in_backoff_and_says_until_when() {
 
     let said = status(&flags).await;
     assert!(said.contains("\nWARNING: 100% of clients are in backoff (1 of 1)"), "{said}");
-    assert!(said.contains("api: the server asked for a wait; resumes at "), "{said}");
+    assert!(said.contains("api: the server asked for a wait, on one route; resumes at "), "{said}");
     assert_eq!(row(&said, "api")[..3], ["api", "1", "1 (100%)"]);
     assert!(!format!("{it}{said}").contains("hunter2"));
 }

@@ -127,10 +127,11 @@ impl Scheduler {
         cost_is_declared: bool,
         settings: &Settings,
     ) -> Result<(), Refusal> {
-        if !self.scopes.admit(&mut demand.target, settings.max_keys as usize, self.now) {
+        let (mut target, cost, now) = (demand.target(), demand.cost, self.now);
+        if !self.scopes.admit(&mut target, settings.max_keys as usize, now) {
             return Err(Reason::TooManyKeys.into());
         }
-        let (&mut Demand { target, cost, .. }, now) = (demand, self.now);
+        demand.route = target.route;
         if self.fleet.is_some() {
             for id in [target.key, self.scopes.place(target, now).home, target.id()] {
                 let (scope, link) = (self.scopes.get(target, id), self.fleet.as_mut());
@@ -162,7 +163,8 @@ impl Scheduler {
 
     /// Takes from every limit that the attempt is under, or from none.
     fn try_send(&mut self, demand: &Demand, rank: Rank) -> Result<Grant, Blocked> {
-        let (&Demand { target, cost, has_slot, needs_funds, .. }, now) = (demand, self.now);
+        let &Demand { cost, has_slot, needs_funds, .. } = demand;
+        let (target, now) = (demand.target(), self.now);
         let check = |limit, ready: Moment| match self.waiting.first_at(limit) {
             // A cheap call must not starve a dear one that is ahead of it.
             Some(first) if first < rank => Err(Blocked::At(limit, Moment::NEVER)),
@@ -269,8 +271,8 @@ impl Scheduler {
     pub fn enqueue(&mut self, rank: Rank, demand: Demand, waker: &Waker, settings: &Settings) {
         let crowded =
             demand.throttle.as_ref().filter(|it| it.throttle.enqueue()).map(|_| demand.clone());
-        self.scopes.count_queued(demand.target, 1);
-        let home = self.scopes.place(demand.target, self.now).home;
+        self.scopes.count_queued(demand.target(), 1);
+        let home = self.scopes.place(demand.target(), self.now).home;
         self.waiting.push(rank, demand, home, waker, self.now);
         if crowded.is_none() && self.waiting.queued() <= settings.max_queue as usize {
             return;
@@ -305,9 +307,10 @@ impl Scheduler {
 
     /// When a queued call can go at the very earliest, and when it likely can.
     pub fn forecast(&mut self, rank: Rank) -> (Moment, Moment) {
-        let Some(Demand { target, cost, throttle, .. }) = self.waiting.demand(rank).cloned() else {
+        let Some(demand) = self.waiting.demand(rank).cloned() else {
             return (self.now, self.now);
         };
+        let (target, Demand { cost, throttle, .. }) = (demand.target(), demand);
         let (held_until, due) = self.times_of(target, cost);
         let under_ceilings = self.ceilings.ready_at(cost);
         let throttled = throttle.as_ref().map(|it| it.ready_at(&it.throttle.lock()));
@@ -351,7 +354,7 @@ impl Scheduler {
 
     fn dequeue(&mut self, rank: Rank, answer: Option<Answer>) {
         let Some(demand) = self.waiting.remove(rank, answer, self.now) else { return };
-        self.scopes.count_queued(demand.target, -1);
+        self.scopes.count_queued(demand.target(), -1);
         if let Some(it) = &demand.throttle {
             it.throttle.dequeue();
             // It may have been the one that the throttle would wake.

@@ -21,6 +21,8 @@ struct Key {
     coverage: Coverage,
     /// Of calls with a route, under whichever scope.
     in_flight: u64,
+    /// Until then, one of its routes has a wait.
+    held_until: Moment,
 }
 
 /// A route, or a bucket that the server named.
@@ -94,7 +96,10 @@ impl Scopes {
         self.until_alone =
             if *target == first { self.until_alone.saturating_sub(1) } else { CALLS_ALONE };
         let worth = |id: &u64, key: &Key| {
-            let is_idle = *id != first.key && key.in_flight == 0 && !key.scope.is_busy(now);
+            let is_idle = *id != first.key
+                && key.in_flight == 0
+                && key.held_until <= now
+                && !key.scope.is_busy(now);
             is_idle.then(|| (!key.scope.is_healthy(), key.scope.last_used))
         };
         if self.keys.len() >= most
@@ -278,6 +283,9 @@ impl Scopes {
             has_other_use: is_own
                 && route.evidence.shows_other_use(verdict, sent, route.scope.traffic.sent),
         };
+        if let Some(wait) = verdict.wait.filter(|_| !verdict.class.is_failure()) {
+            key.held_until = key.held_until.max(now + wait);
+        }
         let finding = key.coverage.weigh(&mut route.evidence, &reply, now);
         match finding {
             Finding::Nothing => {}

@@ -21,7 +21,10 @@ const GRANT_LIFE: Duration = Duration::from_secs(1);
 /// What an attempt needs.
 #[derive(Clone, Debug)]
 pub(super) struct Demand {
-    pub target: Target,
+    /// Its target, in parts, which keeps a waiter small.
+    pub key: u64,
+    pub route: u32,
+    pub is_key_wide: bool,
     pub cost: u64,
     pub throttle: Option<Arc<Throttled>>,
     /// The call has its slot at the throttle from an earlier attempt.
@@ -45,8 +48,12 @@ impl Group {
 }
 
 impl Demand {
+    pub fn target(&self) -> Target {
+        Target { key: self.key, route: self.route, is_key_wide: self.is_key_wide }
+    }
+
     fn group(&self) -> Group {
-        let &Self { target: Target { key, route, .. }, has_slot, needs_funds, .. } = self;
+        let &Self { key, route, has_slot, needs_funds, .. } = self;
         let throttle = self.throttle.as_ref().map_or(0, |it| it.throttle.id());
         Group {
             key,
@@ -233,7 +240,7 @@ impl Waiting {
         now: Moment,
     ) {
         let of_route = |route| Group { key, route, rest: 0 }..=Group { key, route, rest: u32::MAX };
-        let start = |rank| Limit::Scope(self.queue.get(rank).map_or(key, |it| home(it.target)));
+        let start = |rank| Limit::Scope(self.queue.get(rank).map_or(key, |it| home(it.target())));
         self.timetable.restart(route.map_or(Group::of_key(key), of_route), start, now);
     }
 

@@ -74,17 +74,20 @@ async fn a_request_can_shorten_its_own_wait() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_refusal_holds_only_its_own_origin_and_credential() {
+async fn a_refusal_holds_only_its_own_origin_tenant_and_route() {
     let script = refusing_first("3600");
     script.send(get(URL)).await.unwrap();
     for other in [
         tagged("authorization", "Bearer other"),
+        tagged("xi-api-key", "other"),
+        tagged("cookie", "sessionid=other"),
+        get("http://127.0.0.1/elsewhere"),
         get("http://127.0.0.1:81/things"),
         get("https://127.0.0.1/things"),
     ] {
         assert_eq!(script.send(other).await.unwrap().status(), 200);
     }
-    assert!(script.send(get("http://127.0.0.1/elsewhere")).await.is_err());
+    assert!(script.send(get(&format!("{URL}?page=2"))).await.is_err());
 }
 
 #[tokio::test(start_paused = true)]

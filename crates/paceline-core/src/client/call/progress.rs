@@ -193,7 +193,7 @@ impl Progress {
         }
         let mut demand = self.demand();
         scheduler.admit(&mut demand, self.options.cost_is_declared, settings)?;
-        self.options.route = demand.target.route;
+        self.options.route = demand.route;
         if let Some(grant) = scheduler.try_send_now(&demand) {
             return Ok(self.send(settings, scheduler, grant));
         }
@@ -392,9 +392,12 @@ impl Progress {
 
     fn demand(&self) -> Demand {
         let history = self.history.as_deref();
+        let CallOptions { key, route, is_key_wide, cost, .. } = self.options;
         Demand {
-            target: self.options.target(),
-            cost: self.options.cost,
+            key,
+            route,
+            is_key_wide,
+            cost,
             throttle: history.and_then(|it| it.throttle.clone()),
             has_slot: history.is_some_and(|it| it.slot.is_some()),
             needs_funds: history.is_some_and(|it| it.needs_funds),
