@@ -2,7 +2,7 @@
 
 /// What a limit on the pace of calls is a limit on.
 const PACED: &str = "request requests req call calls api query queries qps rps rpm tps tpm \
-    concurrent concurrency frequency burst second minute hour hourly";
+    concurrent concurrency rate frequency burst second minute hour hourly";
 /// Words that leave a code's meaning as it is.
 const FILLERS: &str = "err error exception code user app application account client ip key org \
     organization project tenant global endpoint total max maximum per has been was is the of";
@@ -31,7 +31,7 @@ pub(crate) fn names_rate_limit(code: &str, messages: &[String]) -> bool {
     if matches!(&*joined, "ratelimit" | "throttled" | "throttling" | "slowdown")
         || has_pair("rate", "limited")
         || has_any(&code, "ratelimited throttled")
-        || (is_passed && (has_pair("rate", "limit") || has_any(&code, "ratelimit rate throttle")))
+        || (is_passed && (has_pair("rate", "limit") || has_any(&code, "ratelimit throttle")))
     {
         return true;
     }

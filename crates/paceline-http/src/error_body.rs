@@ -199,6 +199,21 @@ fn names_rate_limit(root: &Value) -> bool {
         !messages.iter().any(|message| message.contains("too large"))
             && names.any(|name| codes::names_rate_limit(name, &messages))
     };
+    // Results beside the errors show that a part ran.
+    let is_result = |(key, value): (&String, &Value)| {
+        !["errors", "details", "messages"].contains(&key.as_str())
+            && elements(value).iter().any(Value::is_object)
+    };
+    if root["errors"].is_array() && root.as_object().is_some_and(|all| all.iter().any(is_result)) {
+        return false;
+    }
+    // In a list of a form's errors, a bare `name` is that of a field.
+    let names_a_field = |entry: &Value| {
+        entry["name"].as_str().is_some_and(|name| matches!(name, "rate_limit" | "rateLimit"))
+    };
+    if elements(&root["errors"]).iter().any(names_a_field) {
+        return false;
+    }
     let listed = [root, &root["errors"], &root["error"]["errors"]].map(elements);
     match listed.into_iter().find(|list| !list.is_empty()) {
         Some(list) if list.len() > 1 => list.iter().all(says_so),

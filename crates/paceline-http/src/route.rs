@@ -2,6 +2,7 @@
 
 use http::header::COOKIE;
 use http::{HeaderMap, HeaderName, Method};
+use paceline_core::SIBLING_BITS;
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
 use crate::is_credential_header;
@@ -12,6 +13,7 @@ const LONGEST_NAME: usize = 32;
 const LONGEST_SESSION_ID: usize = 128;
 const SESSION_PARTS: [&str; 9] =
     ["sess", "sid", "auth", "token", "login", "user", "tenant", "account", "key"];
+const KEY_WORDS: &str = "api access auth subscription app private license secret tenant account";
 /// Words in the names of keys and tokens that say nothing of who is calling.
 const IMPERSONAL: &str = "idempotency idempotent request websocket csrf xsrf client page pagination \
     continuation next sync cache partition object surrogate encryption security session lock";
@@ -29,12 +31,14 @@ pub fn route(method: &Method, path: &str) -> u32 {
     let segments = path.split('/').filter(|segment| !segment.is_empty());
     let names = segments.map(|segment| if is_id(segment) { "" } else { segment });
     let start = xxh3_64(method.as_str().as_bytes());
-    narrowed(0, names.fold(start, |hash, name| xxh3_64_with_seed(name.as_bytes(), hash)))
+    let step = |(_, hash), name: &str| (hash, xxh3_64_with_seed(name.as_bytes(), hash));
+    let (parent, whole) = names.fold((start, start), step);
+    narrowed((parent as u32) << SIBLING_BITS, whole)
 }
 
-/// The route of those calls that also have `detail` in common.
+/// The sibling route of those calls that also have `detail` in common.
 pub(crate) fn narrowed(route: u32, detail: u64) -> u32 {
-    (route ^ detail as u32).max(1)
+    (route ^ (detail % (1 << SIBLING_BITS)) as u32).max(1)
 }
 
 fn is_id(segment: &str) -> bool {
@@ -63,21 +67,28 @@ impl Tenant {
                     let is_sure = is_session_id(cookie);
                     add(if is_sure { &mut tenant.sure } else { &mut tenant.possible }, cookie);
                 }
-            } else if is_unlisted_key(name) {
-                // Beside a credential it may be anything, such as one request's own token.
-                let sum = if has_credential { &mut tenant.possible } else { &mut tenant.sure };
-                add(sum, value.as_bytes());
+            } else if may_name_a_tenant(name) {
+                // Any other may be one request's own token, and keys never share what they learn.
+                let is_sure = !has_credential && has_word(name, KEY_WORDS);
+                add(
+                    if is_sure { &mut tenant.sure } else { &mut tenant.possible },
+                    value.as_bytes(),
+                );
             }
         }
         tenant
     }
 }
 
-fn is_unlisted_key(header: &HeaderName) -> bool {
-    let name = header.as_str();
-    ["key", "token", "secret"].iter().any(|end| name.ends_with(end))
+fn may_name_a_tenant(header: &HeaderName) -> bool {
+    let name = header.as_str().trim_end_matches("-id");
+    ["key", "token", "secret", "tenant", "account"].iter().any(|end| name.ends_with(end))
         && !is_credential_header(header)
-        && !IMPERSONAL.split_ascii_whitespace().any(|word| name.contains(word))
+        && !has_word(header, IMPERSONAL)
+}
+
+fn has_word(header: &HeaderName, words: &str) -> bool {
+    words.split_ascii_whitespace().any(|word| header.as_str().contains(word))
 }
 
 fn is_session_id(cookie: &[u8]) -> bool {
@@ -100,7 +111,7 @@ mod tests {
 
     #[test]
     fn unlisted_keys_and_session_cookies_tell_tenants_apart() {
-        for name in ["x-rapidapi-key", "xi-api-key", "x-figma-token"] {
+        for name in ["x-rapidapi-key", "xi-api-key", "x-tenant-id"] {
             assert_ne!(tenant(name, "a").sure, tenant(name, "b").sure, "{name}");
         }
         for name in ["sessionid", "PHPSESSID", "connect.sid", "tenant"] {
@@ -116,6 +127,7 @@ mod tests {
         {
             assert_eq!(tenant(name, "a"), Tenant::default(), "{name}");
         }
+        assert_eq!(tenant("x-recaptcha-token", "a").sure, 0);
         let sealed = tenant("cookie", &format!("_app_session={}", "x".repeat(300)));
         assert!(sealed.sure == 0 && sealed.possible != 0);
     }

@@ -39,7 +39,7 @@ async fn status_says_why_calls_wait() {
     assert_eq!(status["waiting_because"], "the server asked for a wait, on one route");
     let (_, said, _) =
         finish(paceline().args(["status", "--admin", &proxy.admin.to_string()])).await;
-    assert!(said.contains("api: the server asked for a wait (calls 2,"), "{said}");
+    assert!(said.contains("api: the server asked for a wait, on one route (calls 2,"), "{said}");
 }
 
 #[tokio::test]

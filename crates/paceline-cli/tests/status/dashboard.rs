@@ -107,7 +107,10 @@ async fn the_page_follows_a_fleet_from_healthy_to_throttled_to_down() {
     let page = browser
         .page_when(|page| page["share"] == "25%" && cell(page, &limited_api, queued) == "5")
         .await;
-    assert!(says(cell(&page, &limited_api, why), "asked for a wait; resumes at"), "{page}");
+    assert!(
+        says(cell(&page, &limited_api, why), "asked for a wait, on one route; resumes at"),
+        "{page}"
+    );
     assert!(says(&page["warning"], &format!("100% of clients of {limited_api} are")), "{page}");
     browser.screenshot("throttled").await;
 

@@ -34,7 +34,7 @@ async fn a_fleet_counts_who_is_held_and_who_is_paced_and_forgets_the_dead() {
     };
     let said = until(async || Some(status(&flags).await).filter(has_all)).await;
     assert!(said.contains("WARNING: 33% of clients are in backoff (1 of 3)"), "{said}");
-    assert!(said.contains(": the server asked for a wait; resumes at"), "{said}");
+    assert!(said.contains(": the server asked for a wait, on one route; resumes at"), "{said}");
     assert_eq!(row(&said, &format!("{} ", slow.url()))[1..3], ["1", "0 (0%)"]);
 
     held.child.kill().await.unwrap();

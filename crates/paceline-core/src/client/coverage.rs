@@ -6,7 +6,7 @@
 use std::time::Duration;
 
 use crate::limit::Sent;
-use crate::types::{Class, Covers, Moment, Verdict};
+use crate::types::{Class, Covers, Moment, Verdict, family};
 
 /// Holding a call longer than this for another route's limit is worse than one request to find out.
 pub(super) const LONG_WAIT: Duration = Duration::from_secs(2);
@@ -46,6 +46,8 @@ pub(super) struct RouteEvidence {
     refusals_amid_passes: u32,
     /// The most that what remains of its quota, plus its own sends, is known to have been.
     most_left: u64,
+    /// Its latest success reported no quota.
+    is_unreported: bool,
 }
 
 impl RouteEvidence {
@@ -94,26 +96,33 @@ impl Sighting {
         self.at + self.wait.unwrap_or_default()
     }
 
+    fn is_long(&self) -> bool {
+        self.wait.is_some_and(|wait| wait > LONG_WAIT)
+    }
+
     /// Whether `self`, the later, could be of the same limit.
-    fn matches(&self, earlier: &Self, has_other_use: bool) -> bool {
+    fn matches(&self, earlier: &Self, reply: &Reply<'_>) -> bool {
         match (self.quota, earlier.quota) {
+            (None, None) | (Some((0, 0)), Some((0, 0))) => self.has_the_wait_of(earlier),
             (Some((size, left)), Some((earlier_size, earlier_left))) => {
                 let sends = self.last_sent - earlier.number.min(self.number);
                 let is_one_count = left.abs_diff(earlier_left) <= sends.saturating_add(size / 10);
-                size == earlier_size && has_other_use && is_one_count
-            }
-            (None, None) if self.at <= earlier.until() + TOGETHER => {
-                match (self.wait, earlier.wait) {
-                    (Some(wait), Some(other)) => {
-                        let ends_apart =
-                            (self.until() - earlier.until()).max(earlier.until() - self.until());
-                        wait.abs_diff(other).min(ends_apart) <= LONG_WAIT / 2 + wait / 100
-                    }
-                    (wait, other) => wait == other,
-                }
+                let counts_on = size == 0 && left.saturating_add(reply.sends) <= earlier_left;
+                size == earlier_size && is_one_count && (reply.has_other_use || counts_on)
             }
             _ => false,
         }
+    }
+
+    fn has_the_wait_of(&self, earlier: &Self) -> bool {
+        let ends_apart = (self.until() - earlier.until()).max(earlier.until() - self.until());
+        let is_same = match (self.wait, earlier.wait) {
+            (Some(wait), Some(other)) => {
+                wait.abs_diff(other).min(ends_apart) <= LONG_WAIT / 2 + wait / 100
+            }
+            (wait, other) => wait == other,
+        };
+        is_same && self.at <= earlier.until() + TOGETHER
     }
 }
 
@@ -128,12 +137,16 @@ pub(super) struct Reply<'a> {
     /// The key's limit would have held it for long.
     pub was_test: bool,
     pub has_other_use: bool,
+    /// How many its route has sent under its own limit.
+    pub sends: u64,
 }
 
 /// What follows from a reply, besides its route's standing.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Finding {
     Nothing,
+    /// Whatever the route is under, this reply is about it alone.
+    OwnWait,
     /// This other route shares the limit too.
     SharedWith(u32),
     /// No two routes share a limit after all.
@@ -145,6 +158,8 @@ pub(super) enum Finding {
 pub(super) struct Coverage {
     epoch: u32,
     members: u32,
+    /// The family of every member, while they have only one.
+    family: Option<u32>,
     /// The latest reply that showed the key's limit, and whether successes report its quota.
     shared: Option<Sighting>,
     is_always_reported: bool,
@@ -166,21 +181,28 @@ pub(super) struct Coverage {
 
 impl Coverage {
     pub fn standing(&self, route: &RouteEvidence, now: Moment) -> Standing {
+        let unknown = match route.is_unreported && self.is_always_reported {
+            true => Standing::Apart,
+            false => Standing::Unknown,
+        };
         match route.standing {
-            _ if route.is_blank(now) => Standing::Unknown,
-            Standing::Member(epoch) if epoch != self.epoch => Standing::Unknown,
+            _ if route.is_blank(now) => unknown,
+            Standing::Member(epoch) if epoch != self.epoch => unknown,
             standing => standing,
         }
     }
 
     /// Whether the key's limit, which next allows a send at `due`, holds a route that is untried.
-    pub fn covers_unknown(&self, due: Moment, now: Moment) -> bool {
+    pub fn covers_unknown(&self, route: u32, due: Moment, now: Moment) -> bool {
+        // A quota that was only ever reported under one parent path may end there.
+        let is_stranger =
+            self.is_always_reported && self.family.is_some_and(|it| it != family(route));
         let is_current = now < self.episode_until;
         let (is_partial, refused) =
             if is_current { (self.is_partial, self.refused_routes) } else { (false, 0) };
         match is_partial {
-            true => refused >= ROUTES_TO_OVERRULE,
-            false => refused >= ROUTES_TO_CONFIRM || due <= now + LONG_WAIT,
+            true => refused >= ROUTES_TO_OVERRULE && !is_stranger,
+            false => (refused >= ROUTES_TO_CONFIRM && !is_stranger) || due <= now + LONG_WAIT,
         }
     }
 
@@ -190,7 +212,9 @@ impl Coverage {
             && !(self.is_partial && now < self.episode_until)
     }
 
-    pub fn join(&mut self, route: &mut RouteEvidence, from: Moment) {
+    pub fn join(&mut self, number: u32, route: &mut RouteEvidence, from: Moment) {
+        self.family =
+            Some(family(number)).filter(|&it| self.members == 0 || self.family == Some(it));
         self.members += u32::from(route.standing != Standing::Member(self.epoch));
         route.stand(Standing::Member(self.epoch), from);
     }
@@ -202,7 +226,11 @@ impl Coverage {
         }
         let (is_success, is_refusal) =
             (verdict.class == Class::Success, verdict.class == Class::RateLimited);
-        let quota = verdict.requests.map(|it| (it.limit.unwrap_or_default(), it.remaining));
+        // A quota that has room is not what refused it.
+        let quota = verdict
+            .requests
+            .filter(|it| !is_refusal || it.remaining == 0)
+            .map(|it| (it.limit.unwrap_or_default(), it.remaining));
         let wait = verdict.wait.filter(|_| is_success || is_refusal);
         let seen =
             Sighting { route: reply.route, at: now, last_sent, number, quota, wait, is_refusal };
@@ -225,15 +253,22 @@ impl Coverage {
             return self.part(route, standing, is_of_its_own, seen.until());
         }
         let shows_limit = is_refusal || quota.is_some() || wait.is_some();
-        let same = |earlier: &Sighting| seen.matches(earlier, reply.has_other_use);
+        let same = |earlier: &Sighting| seen.matches(earlier, reply);
         let lone = self.lone.filter(|lone| lone.route != seen.route && same(lone));
         let is_said = verdict.covers == Some(Covers::AllRoutes);
+        let is_usual = self.shared.is_some_and(|shared| shared.is_long() && shared.quota.is_none());
+        if is_in && seen.is_long() && quota.is_none() && !(is_usual || is_said || lone.is_some()) {
+            self.in_doubt_until = self.in_doubt_until.max(seen.until());
+            self.count(route, &seen);
+            self.lone = Some(seen);
+            return Finding::OwnWait;
+        }
         let may_join = standing != Standing::Apart || quota.is_some();
         let is_shared = is_said
             || is_in
             || (may_join && (lone.is_some() || self.shared.as_ref().is_some_and(same)));
         if shows_limit && is_shared {
-            self.join(route, seen.until());
+            self.join(seen.route, route, seen.until());
             self.is_always_reported |= is_success && quota.is_some();
             self.shared = Some(seen);
             self.count(route, &seen);
@@ -245,7 +280,7 @@ impl Coverage {
             self.episode_until = self.episode_until.max(now + EPISODE_LIFE);
             route.stand(Standing::Apart, self.episode_until);
         } else if shows_limit && may_join {
-            if wait.is_some_and(|wait| wait > LONG_WAIT) {
+            if seen.is_long() {
                 self.in_doubt_until = self.in_doubt_until.max(seen.until());
             }
             // Routes with unlike limits must not add up to a confirmation.
@@ -268,6 +303,7 @@ impl Coverage {
         if is_success {
             self.newest_success = self.newest_success.max(seen.number);
             (route.refused_after, route.refusals_amid_passes) = (None, 0);
+            route.is_unreported = seen.quota.is_none();
         } else if seen.is_refusal && route.refused_after.is_none_or(|it| self.newest_success > it) {
             route.refusals_amid_passes += u32::from(route.refused_after.is_some());
             route.refused_after = Some(seen.last_sent);

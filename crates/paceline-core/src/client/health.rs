@@ -32,6 +32,7 @@ struct FailingRoute {
     last_failed_at: Moment,
     /// It has gone on failing while other routes passed.
     is_alone: bool,
+    family: u64,
 }
 
 #[derive(Debug)]
@@ -96,11 +97,26 @@ impl Health {
     /// The guard of a route that has been failing.
     #[inline]
     pub fn route(&self, target: Target) -> Option<&Guard> {
-        self.routes.get(&target.id()).map(|route| &route.guard)
+        self.routes.get(&self.id(target)).map(|route| &route.guard)
+    }
+
+    /// Names the target's guard: its own, or one for its family once many of those have failed.
+    #[inline]
+    pub fn id(&self, target: Target) -> u64 {
+        let is_merged = !self.routes.is_empty()
+            && target.route != 0
+            && !self.routes.contains_key(&target.id())
+            && self.routes.contains_key(&target.family_id());
+        if is_merged { target.family_id() } else { target.id() }
     }
 
     pub fn routes(&self) -> impl Iterator<Item = (u64, &Guard)> {
         self.routes.iter().map(|(&id, route)| (id, &route.guard))
+    }
+
+    /// The guards that stand for whole families.
+    pub fn families(&self) -> impl Iterator<Item = u64> {
+        self.routes.iter().filter(|(id, route)| **id == route.family).map(|(&id, _)| id)
     }
 
     pub fn guards(&self, target: Target) -> impl Iterator<Item = &Guard> + Clone {
@@ -176,12 +192,13 @@ impl Health {
         rng: &mut Rng,
     ) -> bool {
         let Report { target, sent, verdict, .. } = *report;
-        let (id, was_open, watched) = (target.id(), self.origin.is_open(), self.routes.len());
+        let (id, was_open, watched) = (self.id(target), self.origin.is_open(), self.routes.len());
         let is_of_connecting = verdict.class == Class::Unreachable && !verdict.may_have_run;
         let is_routed = target.route != 0 && self.tells_routes_apart && !is_of_connecting;
         let is_failure = verdict.class.is_failure();
-        let has_room = !(is_failure && is_routed) || self.watch(id, sent, last_sent, now);
-        if !is_failure || !is_routed || self.is_of_origin(id, now) {
+        let has_room = !(is_failure && is_routed)
+            || self.watch((id, target.family_id()), sent, last_sent, now);
+        if !is_failure || !is_routed || self.is_of_origin(id, target.family_id(), now) {
             self.origin.on_reply(report, (in_flight, last_sent), now, rng);
         } else {
             self.origin.breaker.on_neutral(sent, now);
@@ -200,7 +217,7 @@ impl Health {
         }
         if verdict.class == Class::Success {
             self.newest_success = self.newest_success.max(sent.number);
-            self.last_to_succeed = Some(id);
+            self.last_to_succeed = Some(target.id());
             self.budget.deposit(1, now);
             if sent.is_funded {
                 self.budget.refund();
@@ -210,11 +227,17 @@ impl Health {
             // Their failures were the origin's, and its recovery will be theirs.
             self.routes.retain(|_, route| route.is_alone);
         }
-        !has_room || (self.routes.len() < watched && self.origin.is_open())
+        !has_room || (self.routes.len() < watched && is_failure)
     }
 
     /// Notes a route's failure. Returns false if another route was forgotten for it.
-    fn watch(&mut self, id: u64, sent: &Sent, last_sent: u64, now: Moment) -> bool {
+    fn watch(
+        &mut self,
+        (id, family): (u64, u64),
+        sent: &Sent,
+        last_sent: u64,
+        now: Moment,
+    ) -> bool {
         let is_new = !self.routes.contains_key(&id);
         if is_new && (self.origin.is_open() || self.origin.breaker.is_late(sent)) {
             return true;
@@ -228,6 +251,7 @@ impl Health {
             last_failed_after: last_sent,
             last_failed_at: now,
             is_alone: false,
+            family,
         });
         let began = *route.failing_after.get_or_insert(last_sent);
         route.is_alone |= self.newest_success > began && sent.number > began;
@@ -239,7 +263,7 @@ impl Health {
         evicted.is_none()
     }
 
-    fn is_of_origin(&mut self, id: u64, now: Moment) -> bool {
+    fn is_of_origin(&mut self, id: u64, family: u64, now: Moment) -> bool {
         if self.routes.get(&id).is_some_and(|route| route.is_alone) {
             return false;
         }
@@ -252,13 +276,29 @@ impl Health {
         let was_working =
             self.last_to_succeed.and_then(|id| self.routes.get(&id)).filter(is_witness);
         let needed = if was_working.is_some() { 2 } else { MANY_ROUTES };
-        self.origin.is_open() || self.routes.values().filter(is_witness).nth(needed - 1).is_some()
+        let witnesses = self.routes.values().filter(is_witness);
+        if self.origin.is_open() || witnesses.clone().nth(needed - 1).is_none() {
+            return self.origin.is_open();
+        }
+        if was_working.is_some() || witnesses.clone().any(|route| route.family != family) {
+            return true;
+        }
+        // They may be one route with names for ids, so one guard takes their place.
+        let merged = self
+            .routes
+            .remove(&id)
+            .map(|route| FailingRoute { guard: Guard::new(self.origin.breaker.fresh()), ..route });
+        self.routes.retain(|_, route| !is_witness(&&*route));
+        self.routes.extend(merged.map(|route| (family, route)));
+        self.latest = Some(family);
+        false
     }
 
     #[inline]
     fn each_breaker(&mut self, target: Target, mut work: impl FnMut(&mut Breaker)) {
         work(&mut self.origin.breaker);
-        if let Some(route) = self.routes.get_mut(&target.id()) {
+        let id = self.id(target);
+        if let Some(route) = self.routes.get_mut(&id) {
             work(&mut route.guard.breaker);
         }
     }

@@ -151,6 +151,14 @@ impl Scheduler {
         self.health.funded_at(target, self.now)
     }
 
+    /// Nothing counts a family's attempts, so the line's stand in for them.
+    fn in_flight_under_guard(&self, target: Target) -> u64 {
+        match self.health.id(target) == target.id() {
+            true => self.scopes.in_flight_on_route(target),
+            false => self.totals.in_flight,
+        }
+    }
+
     /// The scope that paces such calls.
     fn home(&mut self, target: Target) -> &mut Scope {
         self.scopes.get(target, self.scopes.place(target, self.now).home)
@@ -173,9 +181,9 @@ impl Scheduler {
         };
         if let Some(guard) = self.health.route(target) {
             guard.breaker.refusal(now).map_or(Ok(()), |it| Err(Blocked::Refused(it)))?;
-            let ready = guard.ready_at(self.scopes.in_flight_on_route(target));
+            let ready = guard.ready_at(self.in_flight_under_guard(target));
             let fails_fast_at = guard.breaker.rides_out_until(now).unwrap_or(Moment::NEVER);
-            check(Limit::Route(target.id()), ready.min(fails_fast_at))?;
+            check(Limit::Route(self.health.id(target)), ready.min(fails_fast_at))?;
         }
         let mut throttle = demand.throttle.as_ref().map(|it| (it, it.throttle.lock()));
         if let Some((throttled, state)) = &mut throttle {
@@ -383,7 +391,7 @@ impl Scheduler {
 
     pub fn learn(&mut self, report: &Report<'_>) {
         let (target, last_sent, now) = (report.target, self.totals.sent, self.now);
-        let in_flight = [self.totals.in_flight, self.scopes.in_flight_on_route(target)];
+        let in_flight = [self.totals.in_flight, self.in_flight_under_guard(target)];
         if self.health.on_reply(report, in_flight, last_sent, now, &mut self.rng) {
             self.waiting.reconsider_routes(now);
         }
@@ -414,7 +422,7 @@ impl Scheduler {
             self.reconsider(id);
             if has_progressed {
                 self.waiting.note_progress(Limit::Scope(id), now);
-                self.waiting.note_progress(Limit::Route(target.id()), now);
+                self.waiting.note_progress(Limit::Route(self.health.id(target)), now);
             }
         }
     }
@@ -490,8 +498,12 @@ impl Scheduler {
 
     /// Looks again at whatever may have waited for this send to end.
     fn reconsider_after(&mut self, target: Target, sent: &Sent) {
+        for family in self.health.families() {
+            self.waiting.reconsider(Limit::Route(family), self.now);
+        }
         let scopes = counting(target, sent.under).into_iter().flatten().map(Limit::Scope);
-        let route = (target.route != 0).then(|| Limit::Route(target.id()));
+        let guards = [target.id(), target.family_id()].map(Limit::Route);
+        let route = guards.into_iter().filter(|_| target.route != 0);
         let test = sent.is_test.then_some(Limit::Test(target.key));
         scopes.chain(route).chain(test).for_each(|it| self.waiting.reconsider(it, self.now));
     }

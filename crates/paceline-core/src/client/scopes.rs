@@ -110,21 +110,27 @@ impl Scopes {
         }
         self.room = most.max(LEAST_ROOM);
         self.key(target.key);
-        if target.route != 0 && !self.admit_route(target.key, target.id(), now) {
+        if target.route != 0 && !self.admit_route(*target, target.id(), now) {
             target.route = 0;
+        }
+        if target.is_learned()
+            && let Some(bucket) = self.route(target.id()).evidence.bucket()
+            && !self.admit_route(*target, target.bucket_id(bucket), now)
+        {
+            self.route(target.id()).evidence.stand(Standing::Apart, now);
         }
         true
     }
 
-    fn admit_route(&mut self, key: u64, id: u64, now: Moment) -> bool {
-        let first = self.first.map(Target::id);
+    fn admit_route(&mut self, target: Target, id: u64, now: Moment) -> bool {
+        let kept = [self.first.map(Target::id), Some(target.id())];
         let worth = |id: &u64, Route { scope, evidence, in_flight, .. }: &Route| {
-            (Some(*id) != first && *in_flight == 0 && !scope.is_busy(now))
+            (!kept.contains(&Some(*id)) && *in_flight == 0 && !scope.is_busy(now))
                 .then(|| (!scope.is_healthy() || !evidence.is_blank(now), scope.last_used))
         };
         let fits = self.routes.get(&id).is_some()
             || self.routes.make_room(self.room, |id, route| worth(id, route));
-        fits.then(|| self.route(id).key = key).is_some()
+        fits.then(|| self.route(id).key = target.key).is_some()
     }
 
     /// Where a call that has been admitted stands.
@@ -146,7 +152,8 @@ impl Scopes {
             Standing::Apart => apart,
             Standing::Member(_) => member,
             Standing::Unknown
-                if is_limited && coverage.covers_unknown(key.scope.due_at(1), now) =>
+                if is_limited
+                    && coverage.covers_unknown(target.route, key.scope.due_at(1), now) =>
             {
                 member
             }
@@ -280,6 +287,7 @@ impl Scopes {
             last_sent,
             was_under_key: sent.under == Under::Key && before.under == Under::Key,
             was_test: sent.is_test,
+            sends: route.scope.traffic.sent,
             has_other_use: is_own
                 && route.evidence.shows_other_use(verdict, sent, route.scope.traffic.sent),
         };
@@ -288,23 +296,28 @@ impl Scopes {
         }
         let finding = key.coverage.weigh(&mut route.evidence, &reply, now);
         match finding {
-            Finding::Nothing => {}
+            Finding::Nothing | Finding::OwnWait => {}
+            Finding::NotShared if key.coverage.total_until > now => {}
             Finding::NotShared => key.scope.forget_limits(),
             Finding::SharedWith(route) => {
                 if let Some(other) = self.routes.get_mut(&Target { route, ..target }.id()) {
-                    key.coverage.join(&mut other.evidence, now);
+                    key.coverage.join(route, &mut other.evidence, now);
                 }
             }
         }
         let after = self.place(target, now);
         let is_long = verdict.wait.is_some_and(|wait| wait > LONG_WAIT);
-        // A long wait is news of its route too, since other members of a fleet may test the key's.
+        // A long wait is news of its route too, since other members of a fleet may not know its scope.
         let scopes = match (verdict.covers, after.under) {
             (Some(Covers::AllRoutes), Under::Route | Under::Bucket(_)) => [Some(target.key), None],
-            (_, Under::Key) => [Some(target.key), is_long.then(|| target.id())],
+            _ if finding == Finding::OwnWait => [Some(target.id()), None],
+            (_, Under::Key | Under::Bucket(_)) => [Some(after.home), is_long.then(|| target.id())],
             _ => [Some(after.home), None],
         };
-        let moved = match finding != Finding::Nothing || sent.is_test {
+        let moved = match finding != Finding::Nothing
+            || sent.is_test
+            || (is_long && scopes[0] == Some(target.key))
+        {
             true => Some(Moved::All),
             false => (before.home != after.home).then_some(Moved::Route(target.route)),
         };
@@ -316,7 +329,7 @@ impl Scopes {
         if old == Some(bucket) {
             return;
         }
-        let fits = self.admit_route(target.key, target.bucket_id(bucket), now);
+        let fits = self.admit_route(target, target.bucket_id(bucket), now);
         let route = self.route(target.id());
         route.evidence.stand(if fits { Standing::Bucket(bucket) } else { Standing::Apart }, now);
         let queued = route.scope.queued;

@@ -10,6 +10,9 @@ fn on(route: u32) -> CallOptions {
     options(|it| it.route = route)
 }
 
+/// A route of another family than the small numbers.
+const STRANGER: u32 = 1 << SIBLING_BITS;
+
 fn sends_on(sim: &Sim, route: u32) -> usize {
     sim.sends.iter().filter(|sent| sent.route == route).count()
 }
@@ -214,7 +217,64 @@ fn bulk_calls_that_always_get_503_end_about_as_soon_as_with_500() {
 }
 
 #[test]
+fn a_quota_under_one_parent_path_holds_no_route_under_another() {
+    let limit = |route| (route < 99).then_some((0, 5, secs(900)));
+    let mut sim = Sim::new(&[], windows(Says::Everything, limit));
+    assert_eq!(sim.call(on(99)), None);
+    (1..20).for_each(|route| _ = sim.call(on(route)));
+    assert_eq!((sim.call(on(99)), sim.call(on(STRANGER))), (None, None));
+    assert!(refusals(&sim) <= 3);
+}
+
+#[test]
+fn a_long_wait_on_one_route_spares_those_that_share_its_quota() {
+    let mut quota = windows(Says::Everything, |_| Some((0, 100, secs(60))));
+    let mut sim = Sim::new(&[], move |sent| match (sent.index, quota(sent)) {
+        (6, _) => reply(wait(RateLimited, secs(541))),
+        (_, reply) => reply,
+    });
+    (0..30).for_each(|call| _ = sim.call(on(call % 3 + 1)));
+    assert_eq!((sends_on(&sim, 1), sends_on(&sim, 2), sim.lost()), (3, 10, 8));
+}
+
+#[test]
+fn a_crawler_follows_one_quota_whose_size_is_not_reported() {
+    let mut quota = windows(Says::Everything, |_| Some((0, 50, secs(1))));
+    let mut sim = Sim::new(&[BULK], move |sent| {
+        let (latency, mut verdict) = quota(sent);
+        verdict.requests.iter_mut().for_each(|quota| quota.limit = None);
+        (latency, verdict)
+    });
+    sim.routes = |call| call as u32 + 1;
+    sim.job(24, 1000);
+    sim.finish();
+    assert!(refusals(&sim) <= 24 && sim.now() < secs(21), "{} {:?}", refusals(&sim), sim.now());
+}
+
+#[test]
+fn many_failing_siblings_hold_no_route_of_another_family() {
+    for siblings in [6, 8, 100_000] {
+        let mut sim = Sim::new(&[], |sent| {
+            (FAST, if sent.route == STRANGER { Success } else { Overloaded }.into())
+        });
+        for round in 0..60 {
+            (0..16).for_each(|call| _ = sim.start_with(on((round * 16 + call) % siblings + 1)));
+            let healthy = (round >= 4).then(|| sim.start_with(on(STRANGER)));
+            sim.run_for(ms(500));
+            assert_eq!(healthy.and_then(|id| sim.gave_up(id)), None);
+        }
+        sim.finish();
+        assert!(sim.sends.len() < 250, "{siblings}: {}", sim.sends.len());
+    }
+}
+
+#[test]
 fn a_hung_route_behind_a_server_sheds_no_request_of_another() {
+    hang(|_| 2);
+    hang(|tick| STRANGER + tick as u32);
+}
+
+fn hang(route_at: fn(u64) -> u32) {
     let door = Admission::new(None, ms(500), 1).unwrap();
     let (mut hung, mut healthy) = (Vec::new(), Vec::new());
     for tick in 0..3000_u64 {
@@ -223,11 +283,11 @@ fn a_hung_route_behind_a_server_sheds_no_request_of_another() {
             door.report(permit, Ending::Answered, now);
             door.release(1);
         }
-        for (_, permit) in hung.extract_if(.., |(since, _)| *since + 500 <= tick) {
+        for (since, permit) in hung.extract_if(.., |(since, _)| *since + 500 <= tick) {
             door.report(permit, Ending::Abandoned, now);
-            door.release(2);
+            door.release(route_at(since));
         }
-        match (tick > 200).then(|| door.enter(2, || 3, now)) {
+        match (tick > 200).then(|| door.enter(route_at(tick), || 3, now)) {
             Some(Entry::Admitted(permit)) => hung.push((tick, permit)),
             Some(Entry::Queued(waiting)) => door.leave(waiting),
             _ => {}

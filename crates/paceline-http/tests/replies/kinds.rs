@@ -86,6 +86,11 @@ fn a_code_is_a_refusal_only_if_its_limit_is_on_pace() {
         (r#"{"error":"Rate limit exceeded"}"#, Class::RateLimited),
         (r#"{"error":{"code":"limit_exceeded","message":"At most 5 tags."}}"#, Class::Permanent),
         (r#"{"errors":[{"code":"rate_limited"},{"code":"conflict"}]}"#, Class::Permanent),
+        (r#"{"created":[{"id":1}],"errors":[{"code":"rate_limited"}]}"#, Class::Permanent),
+        (r#"{"errors":[{"name":"rate_limit"}]}"#, Class::Permanent),
+        (r#"{"error":"Sample rate exceeds maximum"}"#, Class::Permanent),
+        (r#"{"code":"tax_rate_exceeded"}"#, Class::Permanent),
+        (r#"{"error":"Rate exceeded"}"#, Class::RateLimited),
     ] {
         assert_eq!(verdict(403, &[], body).class, class, "{body}");
     }

@@ -214,10 +214,14 @@ impl Admission {
         let Permit { at, number, level, route, epoch } = permit;
         let sample = Sample { number, ending, latency: now.secs_since(at), level };
         self.with(|state| {
-            state.routes.on_result(route, (ending == Ending::Answered).then(|| now - at), now);
+            let is_back =
+                state.routes.on_result(route, (ending == Ending::Answered).then(|| now - at), now);
             let pools = [&mut state.main, &mut state.aside];
             if let Some(pool) = pools.into_iter().find(|pool| pool.epoch == epoch) {
                 pool.governor.on_result(sample, pool.in_flight, now);
+            }
+            if is_back {
+                state.recount();
             }
         });
     }
@@ -289,14 +293,22 @@ impl State {
         if !self.is_under_ceiling() {
             return;
         }
-        let moved = self.routes.set_aside(arriving, self.main.in_flight, now);
-        if moved > 0 {
+        if self.routes.set_aside(arriving, self.main.in_flight, now) {
             // What it had learned was of them.
-            let (in_flight, epoch) = (self.main.in_flight - moved, self.main.epoch + 1);
-            self.main = Pool { in_flight, epoch, ..Pool::default() };
-            self.aside.in_flight += moved;
+            self.main = Pool {
+                in_flight: self.main.in_flight,
+                epoch: self.main.epoch + 1,
+                ..Pool::default()
+            };
+            self.recount();
             self.serve_queue();
         }
+    }
+
+    fn recount(&mut self) {
+        let all = self.main.in_flight + self.aside.in_flight;
+        self.aside.in_flight = self.routes.in_flight_aside();
+        self.main.in_flight = all - self.aside.in_flight;
     }
 
     fn enter_aside(&mut self, route: u32, now: Moment) -> Entry {

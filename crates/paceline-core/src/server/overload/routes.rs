@@ -1,11 +1,12 @@
 //! Finds the routes that have stopped answering, so that their requests do not crowd out the rest.
 
 use std::collections::HashMap;
+use std::collections::hash_map::Entry;
 use std::time::Duration;
 
 use foldhash::fast::RandomState;
 
-use crate::types::Moment;
+use crate::types::{Moment, family};
 
 /// A route is stuck once it has answered nothing for this long, or for so many of its usual answers.
 const STUCK_AFTER: Duration = Duration::from_millis(500);
@@ -15,75 +16,113 @@ const LEAST_STUCK: u64 = 4;
 const LEAST_SHARE: u64 = 8;
 const LOOK_EVERY: Duration = Duration::from_millis(100);
 
+/// The requests of one route, or of one family of routes.
 #[derive(Debug, Default)]
-struct Route {
+struct Load {
     in_flight: u64,
     unanswered: u64,
     silent_since: Moment,
     latency: Duration,
-    is_aside: bool,
+    is_stuck: bool,
 }
 
 /// The routes that have requests in flight, which bounds their number.
 #[derive(Debug, Default)]
 pub(super) struct Routes {
-    routes: HashMap<u32, Route, RandomState>,
+    loads: HashMap<Name, Load, RandomState>,
+    stuck: usize,
     next_look: Moment,
+    next_look_within: Moment,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+enum Name {
+    Route(u32),
+    Family(u32),
+}
+
+fn names(route: u32) -> [Name; 2] {
+    [Name::Route(route), Name::Family(family(route))]
 }
 
 impl Routes {
     pub fn is_aside(&self, route: u32) -> bool {
-        self.routes.get(&route).is_some_and(|route| route.is_aside)
+        let is_stuck = |name| self.loads.get(name).is_some_and(|load| load.is_stuck);
+        self.stuck > 0 && names(route).iter().any(is_stuck)
+    }
+
+    /// How many requests are in flight on the routes that are set aside.
+    pub fn in_flight_aside(&self) -> u64 {
+        let is_aside = |name: &Name| matches!(*name, Name::Route(route) if self.is_aside(route));
+        self.loads.iter().filter(|(name, _)| is_aside(name)).map(|(_, load)| load.in_flight).sum()
     }
 
     pub fn on_admit(&mut self, route: u32, now: Moment) {
-        let route = self.routes.entry(route).or_default();
-        if route.unanswered == 0 {
-            route.silent_since = now;
-        }
-        route.in_flight += 1;
-        route.unanswered += 1;
-    }
-
-    /// `answered_after` is how long a real answer took, if there was one.
-    pub fn on_result(&mut self, route: u32, answered_after: Option<Duration>, now: Moment) {
-        let Some(route) = self.routes.get_mut(&route) else { return };
-        route.unanswered = route.unanswered.saturating_sub(1);
-        if let Some(latency) = answered_after {
-            (route.silent_since, route.latency) = (now, latency);
+        for name in names(route) {
+            let load = self.loads.entry(name).or_default();
+            if load.unanswered == 0 {
+                load.silent_since = now;
+            }
+            load.in_flight += 1;
+            load.unanswered += 1;
         }
     }
 
-    /// Returns whether the route had been set aside. That ends with its last request.
-    pub fn on_release(&mut self, id: u32) -> bool {
-        let Some(route) = self.routes.get_mut(&id) else { return false };
-        route.in_flight -= 1;
-        let is_aside = route.is_aside;
-        if route.in_flight == 0 {
-            self.routes.remove(&id);
+    /// `answered_after` is how long a real answer took, if there was one. Returns whether that has
+    /// brought any route back.
+    pub fn on_result(&mut self, route: u32, answered_after: Option<Duration>, now: Moment) -> bool {
+        let before = self.stuck;
+        for name in names(route) {
+            let Some(load) = self.loads.get_mut(&name) else { continue };
+            load.unanswered = load.unanswered.saturating_sub(1);
+            if let Some(latency) = answered_after {
+                (load.silent_since, load.latency) = (now, latency);
+                self.stuck -= usize::from(std::mem::take(&mut load.is_stuck));
+            }
+        }
+        self.stuck < before
+    }
+
+    /// Returns whether the route had been set aside.
+    pub fn on_release(&mut self, route: u32) -> bool {
+        let is_aside = self.is_aside(route);
+        for name in names(route) {
+            let Entry::Occupied(mut load) = self.loads.entry(name) else { continue };
+            load.get_mut().in_flight -= 1;
+            if load.get().in_flight == 0 {
+                self.stuck -= usize::from(load.remove().is_stuck);
+            }
         }
         is_aside
     }
 
-    /// Sets aside the stuck routes, other than the one that a request has just come for. Returns how
-    /// many requests they hold, of `in_flight`.
-    pub fn set_aside(&mut self, arriving: u32, in_flight: u64, now: Moment) -> u64 {
-        let is_alone = self.routes.len() == 1 && self.routes.contains_key(&arriving);
-        if now < self.next_look || in_flight < LEAST_STUCK || is_alone {
-            return 0;
+    /// Sets aside the stuck routes, when a request has come for one that is not. Returns whether there
+    /// were any. `in_flight` counts the requests that are not yet set aside.
+    pub fn set_aside(&mut self, arriving: u32, in_flight: u64, now: Moment) -> bool {
+        let is_stuck = |load: &Load| {
+            load.unanswered >= LEAST_STUCK.max(in_flight / LEAST_SHARE)
+                && now - load.silent_since >= STUCK_AFTER.max(load.latency * STUCK_AFTER_ANSWERS)
+        };
+        if now < self.next_look || in_flight < LEAST_STUCK {
+            return false;
         }
-        self.next_look = now + LOOK_EVERY;
-        let stuck = self.routes.iter_mut().filter(|(id, route)| {
-            **id != arriving
-                && !route.is_aside
-                && route.unanswered >= LEAST_STUCK.max(in_flight / LEAST_SHARE)
-                && now - route.silent_since >= STUCK_AFTER.max(route.latency * STUCK_AFTER_ANSWERS)
-        });
-        stuck
-            .map(|(_, route)| {
-                route.is_aside = true;
-                route.in_flight
-            })
-            .sum()
+        let [route, family] = names(arriving);
+        let [of_route, of_family] = [route, family].map(|name| self.loads.get(&name));
+        if of_route.is_some_and(is_stuck) {
+            return false;
+        }
+        // A stuck family's own requests must not use up the looks that would find it.
+        let is_of_stuck_family = of_family.is_some_and(is_stuck);
+        if is_of_stuck_family && now < self.next_look_within {
+            return false;
+        }
+        let next =
+            if is_of_stuck_family { &mut self.next_look_within } else { &mut self.next_look };
+        *next = now + LOOK_EVERY;
+        let before = self.in_flight_aside();
+        for (_, load) in self.loads.iter_mut().filter(|it| *it.0 != family && is_stuck(it.1)) {
+            self.stuck += usize::from(!std::mem::replace(&mut load.is_stuck, true));
+        }
+        self.in_flight_aside() > before
     }
 }
