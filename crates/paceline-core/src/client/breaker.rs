@@ -230,6 +230,7 @@ impl Breaker {
         self.unnumbered_are_late = false;
     }
 
+    #[inline]
     pub fn on_send(&mut self, sent: &mut Sent, now: Moment) {
         self.last_sent = sent.number;
         match &mut self.phase {

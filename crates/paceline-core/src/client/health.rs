@@ -136,6 +136,7 @@ impl Health {
     }
 
     /// Why a call is turned away now, if it is.
+    #[inline]
     pub fn refusal(&self, target: Target, now: Moment) -> Option<Refusal> {
         self.guards(target).find_map(|guard| guard.breaker.refusal(now))
     }
@@ -157,6 +158,7 @@ impl Health {
         self.faulty_calls_until = now + FAULTY_CALLS_LAST;
     }
 
+    #[inline(always)]
     pub fn on_send(&mut self, target: Target, sent: &mut Sent, needs_funds: bool, now: Moment) {
         sent.is_funded = needs_funds && !self.are_retries_free(target);
         if sent.is_funded {
@@ -183,6 +185,7 @@ impl Health {
 
     /// The counts in flight, of the line and of the route, still include the attempt. Returns
     /// whether other routes' guards have gone.
+    #[inline]
     pub fn on_reply(
         &mut self,
         report: &Report<'_>,
@@ -231,6 +234,7 @@ impl Health {
     }
 
     /// Notes a route's failure. Returns false if another route was forgotten for it.
+    #[cold]
     fn watch(
         &mut self,
         (id, family): (u64, u64),
@@ -263,6 +267,7 @@ impl Health {
         evicted.is_none()
     }
 
+    #[cold]
     fn is_of_origin(&mut self, id: u64, family: u64, now: Moment) -> bool {
         if self.routes.get(&id).is_some_and(|route| route.is_alone) {
             return false;

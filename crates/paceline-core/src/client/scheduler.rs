@@ -104,6 +104,7 @@ impl Scheduler {
             .filter(|&it| self.health.is_good(it))
     }
 
+    #[inline]
     pub fn take_wakers(&mut self) -> Vec<Waker> {
         if let Some(link) = &mut self.fleet {
             let wants_more = self.ceilings.has_rate() && self.waiting.queued() > 0;
@@ -115,12 +116,14 @@ impl Scheduler {
     // Sending.
 
     /// Fails if every such call is being turned away.
+    #[inline(always)]
     pub fn check_open(&self, target: Target) -> Result<(), Refusal> {
         let refusal = self.closed.map(Refusal::from);
         refusal.or_else(|| self.health.refusal(target, self.now)).map_or(Ok(()), Err)
     }
 
     /// Fails if the attempt is not worth queueing.
+    #[inline(always)]
     pub fn admit(
         &mut self,
         demand: &mut Demand,
@@ -165,11 +168,13 @@ impl Scheduler {
     }
 
     /// Sends without queueing, if nothing waits and every limit allows.
+    #[inline(always)]
     pub fn try_send_now(&mut self, demand: &Demand) -> Option<Grant> {
         (self.waiting.queued() == 0).then(|| self.try_send(demand, Rank::FIRST).ok())?
     }
 
     /// Takes from every limit that the attempt is under, or from none.
+    #[inline(always)]
     fn try_send(&mut self, demand: &Demand, rank: Rank) -> Result<Grant, Blocked> {
         let &Demand { cost, has_slot, needs_funds, .. } = demand;
         let (target, now) = (demand.target(), self.now);
@@ -236,10 +241,14 @@ impl Scheduler {
     }
 
     /// Answers every waiter that can be answered, and arranges to be called when the next can.
+    #[inline]
     pub fn dispatch(&mut self, polling: Option<Rank>) {
-        if self.waiting.queued() == 0 {
-            return;
+        if self.waiting.queued() > 0 {
+            self.serve_queue(polling);
         }
+    }
+
+    fn serve_queue(&mut self, polling: Option<Rank>) {
         let (now, mut due) = (self.now, Moment::NEVER);
         self.waiting.reconsider(Limit::Budget, now);
         while let Some((rank, demand)) = self.waiting.next(now).filter(|_| self.closed.is_none()) {
@@ -389,6 +398,7 @@ impl Scheduler {
 
     // The end of an attempt.
 
+    #[inline(always)]
     pub fn learn(&mut self, report: &Report<'_>) {
         let (target, last_sent, now) = (report.target, self.totals.sent, self.now);
         let in_flight = [self.totals.in_flight, self.in_flight_under_guard(target)];

@@ -149,6 +149,7 @@ impl Scope {
         }
     }
 
+    #[inline(always)]
     pub fn on_send(&mut self, sent: &mut Sent, cost: u64, now: Moment) {
         self.pacing.on_send(&self.traffic, cost, now);
         self.traffic.on_send(sent, cost);

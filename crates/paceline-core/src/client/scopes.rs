@@ -80,6 +80,7 @@ impl Moved {
 
 impl Scopes {
     /// The first target, if no other is in use and nothing needs to see its calls one by one.
+    #[inline]
     pub fn healthy_target(&self, now: Moment) -> Option<Target> {
         let is_healthy = |scope: &Scope| !scope.pacing.weighs_calls() && scope.is_healthy();
         let first = self.first.filter(|_| self.until_alone == 0)?;
@@ -91,6 +92,7 @@ impl Scopes {
 
     /// Makes room for a call that is starting, if there is any. Scopes that have learned nothing are
     /// forgotten first. With no room for its route, the call goes without one.
+    #[inline(always)]
     pub fn admit(&mut self, target: &mut Target, most: usize, now: Moment) -> bool {
         let first = *self.first.get_or_insert(*target);
         self.until_alone =
@@ -122,6 +124,7 @@ impl Scopes {
         true
     }
 
+    #[inline(never)]
     fn admit_route(&mut self, target: Target, id: u64, now: Moment) -> bool {
         let kept = [self.first.map(Target::id), Some(target.id())];
         let worth = |id: &u64, Route { scope, evidence, in_flight, .. }: &Route| {
@@ -134,11 +137,16 @@ impl Scopes {
     }
 
     /// Where a call that has been admitted stands.
-    #[inline]
+    #[inline(always)]
     pub fn place(&self, target: Target, now: Moment) -> Place {
         let under_key = Place { under: Under::Key, home: target.key, other: None, tests_at: None };
-        let find = || self.keys.get(&target.key).zip(self.routes.get(&target.id()));
-        let Some((key, route)) = target.is_learned().then(find).flatten() else { return under_key };
+        if target.is_learned() { self.place_route(target, under_key, now) } else { under_key }
+    }
+
+    #[inline(never)]
+    fn place_route(&self, target: Target, under_key: Place, now: Moment) -> Place {
+        let found = self.keys.get(&target.key).zip(self.routes.get(&target.id()));
+        let Some((key, route)) = found else { return under_key };
         let (coverage, is_limited) = (&key.coverage, key.scope.is_limited());
         let own_wait = route.scope.held_until(now).map(|_| target.id());
         let total = Some(target.key).filter(|_| coverage.total_until > now);
@@ -172,7 +180,7 @@ impl Scopes {
     }
 
     /// Counts a send, and returns the scopes that count it.
-    #[inline]
+    #[inline(always)]
     pub fn on_send(
         &mut self,
         target: Target,
@@ -224,7 +232,7 @@ impl Scopes {
         (target, under)
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn on_end(&mut self, target: Target, sent: &Sent) {
         for id in counting(target, sent.under).into_iter().flatten() {
             self.get(target, id).traffic.on_end();
@@ -241,7 +249,7 @@ impl Scopes {
     }
 
     /// Gives a reply to the scopes that it is about, and ends its send.
-    #[inline]
+    #[inline(always)]
     pub fn on_reply(
         &mut self,
         report: &Report<'_>,
@@ -271,6 +279,7 @@ impl Scopes {
         learned
     }
 
+    #[inline(never)]
     fn assign(&mut self, report: &Report<'_>, last_sent: u64, now: Moment) -> Learned {
         let &Report { target, sent, verdict, .. } = report;
         let before = self.place(target, now);
@@ -395,6 +404,7 @@ impl Scopes {
         self.keys.get_or_insert_with(key, Box::default)
     }
 
+    #[inline(never)]
     fn route(&mut self, id: u64) -> &mut Route {
         self.routes.get_or_insert_with(id, Box::default)
     }

@@ -14,11 +14,13 @@ const SAMPLE: usize = 64;
 pub struct Table<K, V> {
     entries: IndexMap<K, V, RandomState>,
     hand: usize,
+    /// Where the latest entry to be used was. One call uses its entry many times in a row.
+    recent: usize,
 }
 
 impl<K, V> Default for Table<K, V> {
     fn default() -> Self {
-        Self { entries: IndexMap::default(), hand: 0 }
+        Self { entries: IndexMap::default(), hand: 0, recent: 0 }
     }
 }
 
@@ -70,7 +72,8 @@ impl<K, V> Table<K, V> {
 impl<K: Hash + Eq, V> Table<K, V> {
     #[inline]
     pub(crate) fn get(&self, key: &K) -> Option<&V> {
-        self.entries.get(key)
+        let recent = self.entries.get_index(self.recent).filter(|(it, _)| *it == key);
+        recent.map(|(_, value)| value).or_else(|| self.entries.get(key))
     }
 
     /// The entry of `key`, if it has one.
@@ -85,7 +88,17 @@ impl<K: Hash + Eq, V> Table<K, V> {
     /// The entry of `key`, made if need be. Make room for a new one first.
     #[inline]
     pub fn get_or_insert_with(&mut self, key: K, make: impl FnOnce() -> V) -> &mut V {
-        self.entries.entry(key).or_insert_with(make)
+        if self.entries.get_index(self.recent).is_none_or(|(it, _)| *it != key) {
+            self.seek(key, make);
+        }
+        &mut self.entries[self.recent]
+    }
+
+    #[inline(never)]
+    fn seek(&mut self, key: K, make: impl FnOnce() -> V) {
+        let entry = self.entries.entry(key);
+        self.recent = entry.index();
+        entry.or_insert_with(make);
     }
 
     /// The entry of `key`, made if it fits among `most`. Each new one sweeps two others, so that

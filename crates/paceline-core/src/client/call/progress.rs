@@ -259,6 +259,7 @@ impl Progress {
         }
     }
 
+    #[inline(always)]
     fn send(&mut self, settings: &Settings, scheduler: &mut Scheduler, grant: Grant) -> Step {
         if self.attempts > 0 {
             scheduler.count_retry();
@@ -274,6 +275,7 @@ impl Progress {
         Step::Send { timeout: attempt.into_iter().chain(left).min() }
     }
 
+    #[inline(always)]
     fn decide(
         &mut self,
         settings: &Settings,
@@ -390,6 +392,7 @@ impl Progress {
         GaveUp { reason, attempts: self.attempts, waited: self.waited(), retry_after, may_have_run }
     }
 
+    #[inline(always)]
     fn demand(&self) -> Demand {
         let history = self.history.as_deref();
         let CallOptions { key, route, is_key_wide, cost, .. } = self.options;

@@ -83,7 +83,7 @@ pub(super) struct Allowance {
 }
 
 impl Allowance {
-    pub fn follow(slot: &mut Option<Self>, mut reading: Reading, traffic: &Traffic) {
+    pub fn follow(slot: &mut Option<Box<Self>>, mut reading: Reading, traffic: &Traffic) {
         let Reading { quota, number, now, .. } = reading;
         if slot.as_ref().is_some_and(|known| known.number > number) {
             return;
@@ -118,14 +118,8 @@ impl Allowance {
         };
         let longest_gap = reset.saturating_add(STALE_AFTER);
         let (limit, stale_at) = (quota.limit, now + longest_gap);
-        *slot = supply.map(|supply| Self {
-            supply,
-            limit,
-            since,
-            number,
-            stale_at,
-            longest_gap,
-            last_used: now,
+        *slot = supply.map(|supply| {
+            Box::new(Self { supply, limit, since, number, stale_at, longest_gap, last_used: now })
         });
     }
 

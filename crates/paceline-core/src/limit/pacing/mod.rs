@@ -41,11 +41,12 @@ struct FreeRun {
     followed_since: Option<u64>,
 }
 
+/// Its large parts are boxed, since most scopes never need them.
 #[derive(Debug, Default)]
 pub(crate) struct Pacing {
-    requests: Option<Allowance>,
-    cost: Option<Allowance>,
-    learner: Option<Learner>,
+    requests: Option<Box<Allowance>>,
+    cost: Option<Box<Allowance>>,
+    learner: Option<Box<Learner>>,
     usual_cost: MeanCost,
     slots: Slots,
     free_run: FreeRun,
@@ -82,23 +83,23 @@ impl Pacing {
     }
 
     pub fn quota_ready_at(&self, cost: u64) -> Moment {
-        let ready = |quota: &Option<Allowance>, amount| {
+        let ready = |quota: &Option<Box<Allowance>>, amount| {
             quota.as_ref().map(|quota| quota.ready_at(amount, self.lag_secs))
         };
         ready(&self.requests, 1).max(ready(&self.cost, cost)).unwrap_or_default()
     }
 
     pub fn can_ever_afford(&self, cost: u64) -> bool {
-        self.cost.as_ref().and_then(Allowance::limit).is_none_or(|limit| cost <= limit)
+        self.cost.as_deref().and_then(Allowance::limit).is_none_or(|limit| cost <= limit)
     }
 
     pub fn is_shut_out(&self) -> bool {
-        self.learner.as_ref().is_some_and(Learner::is_shut_out)
+        self.learner.as_deref().is_some_and(Learner::is_shut_out)
     }
 
     /// Sends a second, as learned or else as reported.
     pub fn rate(&self, now: Moment) -> Option<f64> {
-        let learned = self.learner.as_ref().filter(|learner| !learner.has_lapsed(now));
+        let learned = self.learner.as_deref().filter(|learner| !learner.has_lapsed(now));
         learned.map(Learner::estimate).or_else(|| self.requests.as_ref()?.per_second())
     }
 
@@ -127,17 +128,19 @@ impl Pacing {
         verdict: &Verdict,
         now: Moment,
     ) {
-        let follow = |allowance: &mut Option<Allowance>, quota: Option<Quota>, amount, since| {
-            let Some(quota) = quota else {
-                allowance.take_if(|known| verdict.class == Class::Success && known.is_stale(now));
-                return;
+        let follow =
+            |allowance: &mut Option<Box<Allowance>>, quota: Option<Quota>, amount, since| {
+                let Some(quota) = quota else {
+                    allowance
+                        .take_if(|known| verdict.class == Class::Success && known.is_stale(now));
+                    return;
+                };
+                Allowance::follow(
+                    allowance,
+                    Reading::new(quota, amount, since, sent, verdict, now),
+                    traffic,
+                );
             };
-            Allowance::follow(
-                allowance,
-                Reading::new(quota, amount, since, sent, verdict, now),
-                traffic,
-            );
-        };
         follow(&mut self.requests, verdict.requests, 1, traffic.sent - sent.key_number);
         follow(&mut self.cost, verdict.cost, cost, traffic.cost.wrapping_sub(sent.key_cost));
     }
@@ -182,7 +185,7 @@ impl Pacing {
         let spent = reports
             .into_iter()
             .find(|(_, quota, amount)| quota.is_some_and(|quota| quota.remaining < *amount));
-        let learned_rate = self.learner.as_ref().map_or(0.0, Learner::estimate);
+        let learned_rate = self.learner.as_deref().map_or(0.0, Learner::estimate);
         match spent {
             Some((Some(followed), ..)) => {
                 // The quota explains a refusal of what left before it was first followed.
@@ -248,7 +251,7 @@ impl Pacing {
         let run = &self.free_run;
         let accepted = (traffic.sent - run.after).saturating_sub(run.refused) as f64;
         let secs = sent.at.unwrap_or(now).secs_since(run.since);
-        self.learner = Some(Learner::new(
+        self.learner = Some(Box::new(Learner::new(
             accepted,
             secs,
             Scale::new(self.usual_cost),
@@ -256,6 +259,6 @@ impl Pacing {
             sent,
             now,
             rng.fork(),
-        ));
+        )));
     }
 }
