@@ -299,3 +299,29 @@ fn hang(route_at: fn(u64) -> u32) {
         }
     }
 }
+
+#[test]
+fn clients_that_give_up_on_a_hung_route_together_shed_no_request_of_another() {
+    let door = Admission::new(None, ms(500), 1).unwrap();
+    let mut hung = Vec::new();
+    for second in 0..20 {
+        let now = Moment::ZERO + secs(second);
+        for permit in hung.drain(..) {
+            door.report(permit, Ending::Abandoned, now);
+            door.release(2);
+        }
+        for _ in 0..32 {
+            match door.enter(2, || 3, now) {
+                Entry::Admitted(permit) => hung.push(permit),
+                Entry::Queued(waiting) => door.leave(waiting),
+                Entry::Shed(_) => {}
+            }
+        }
+        for after in [10, 300, 900].into_iter().filter(|_| second >= 3).map(ms) {
+            let entry = door.enter(1, || 3, now + after);
+            let Entry::Admitted(permit) = entry else { panic!("{entry:?} at {second}") };
+            door.report(permit, Ending::Answered, now + after + FAST);
+            door.release(1);
+        }
+    }
+}

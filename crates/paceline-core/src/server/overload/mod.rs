@@ -214,8 +214,7 @@ impl Admission {
         let Permit { at, number, level, route, epoch } = permit;
         let sample = Sample { number, ending, latency: now.secs_since(at), level };
         self.with(|state| {
-            let is_back =
-                state.routes.on_result(route, (ending == Ending::Answered).then(|| now - at), now);
+            let is_back = state.routes.on_result(route, ending == Ending::Answered, now - at, now);
             let pools = [&mut state.main, &mut state.aside];
             if let Some(pool) = pools.into_iter().find(|pool| pool.epoch == epoch) {
                 pool.governor.on_result(sample, pool.in_flight, now);

@@ -14,6 +14,9 @@ const STUCK_AFTER_ANSWERS: u32 = 4;
 /// Fewer requests than this, or than one in so many of all, crowd out nobody.
 const LEAST_STUCK: u64 = 4;
 const LEAST_SHARE: u64 = 8;
+/// Clients that give up together leave a stuck route empty, so it is remembered for this long.
+const KEPT_FOR: Duration = Duration::from_secs(10);
+const MOST_KEPT: usize = 4_096;
 const LOOK_EVERY: Duration = Duration::from_millis(100);
 
 /// The requests of one route, or of one family of routes.
@@ -21,12 +24,15 @@ const LOOK_EVERY: Duration = Duration::from_millis(100);
 struct Load {
     in_flight: u64,
     unanswered: u64,
+    /// Those that have ended in a long wait and no answer, since the last that had one.
+    lost: u64,
+    last_lost: Moment,
     silent_since: Moment,
     latency: Duration,
     is_stuck: bool,
 }
 
-/// The routes that have requests in flight, which bounds their number.
+/// The routes that have requests in flight, or have lately lost some.
 #[derive(Debug, Default)]
 pub(super) struct Routes {
     loads: HashMap<Name, Load, RandomState>,
@@ -60,7 +66,7 @@ impl Routes {
     pub fn on_admit(&mut self, route: u32, now: Moment) {
         for name in names(route) {
             let load = self.loads.entry(name).or_default();
-            if load.unanswered == 0 {
+            if load.unanswered + load.lost == 0 {
                 load.silent_since = now;
             }
             load.in_flight += 1;
@@ -68,16 +74,23 @@ impl Routes {
         }
     }
 
-    /// `answered_after` is how long a real answer took, if there was one. Returns whether that has
-    /// brought any route back.
-    pub fn on_result(&mut self, route: u32, answered_after: Option<Duration>, now: Moment) -> bool {
+    /// Returns whether an answer has brought any route back.
+    pub fn on_result(
+        &mut self,
+        route: u32,
+        is_answer: bool,
+        latency: Duration,
+        now: Moment,
+    ) -> bool {
         let before = self.stuck;
         for name in names(route) {
             let Some(load) = self.loads.get_mut(&name) else { continue };
             load.unanswered = load.unanswered.saturating_sub(1);
-            if let Some(latency) = answered_after {
-                (load.silent_since, load.latency) = (now, latency);
+            if is_answer {
+                (load.silent_since, load.latency, load.lost) = (now, latency, 0);
                 self.stuck -= usize::from(std::mem::take(&mut load.is_stuck));
+            } else if latency >= STUCK_AFTER / 2 {
+                (load.lost, load.last_lost) = (load.lost + 1, now);
             }
         }
         self.stuck < before
@@ -86,10 +99,11 @@ impl Routes {
     /// Returns whether the route had been set aside.
     pub fn on_release(&mut self, route: u32) -> bool {
         let is_aside = self.is_aside(route);
+        let has_room = self.loads.len() <= MOST_KEPT;
         for name in names(route) {
             let Entry::Occupied(mut load) = self.loads.entry(name) else { continue };
             load.get_mut().in_flight -= 1;
-            if load.get().in_flight == 0 {
+            if load.get().in_flight == 0 && (load.get().lost == 0 || !has_room) {
                 self.stuck -= usize::from(load.remove().is_stuck);
             }
         }
@@ -100,10 +114,10 @@ impl Routes {
     /// were any. `in_flight` counts the requests that are not yet set aside.
     pub fn set_aside(&mut self, arriving: u32, in_flight: u64, now: Moment) -> bool {
         let is_stuck = |load: &Load| {
-            load.unanswered >= LEAST_STUCK.max(in_flight / LEAST_SHARE)
+            load.unanswered + load.lost >= LEAST_STUCK.max(in_flight / LEAST_SHARE)
                 && now - load.silent_since >= STUCK_AFTER.max(load.latency * STUCK_AFTER_ANSWERS)
         };
-        if now < self.next_look || in_flight < LEAST_STUCK {
+        if now < self.next_look {
             return false;
         }
         let [route, family] = names(arriving);
@@ -119,10 +133,12 @@ impl Routes {
         let next =
             if is_of_stuck_family { &mut self.next_look_within } else { &mut self.next_look };
         *next = now + LOOK_EVERY;
-        let before = self.in_flight_aside();
+        self.loads.retain(|_, load| load.in_flight > 0 || now < load.last_lost + KEPT_FOR);
+        let mut is_any_new = false;
         for (_, load) in self.loads.iter_mut().filter(|it| *it.0 != family && is_stuck(it.1)) {
-            self.stuck += usize::from(!std::mem::replace(&mut load.is_stuck, true));
+            is_any_new |= !std::mem::replace(&mut load.is_stuck, true);
         }
-        self.in_flight_aside() > before
+        self.stuck = self.loads.values().filter(|load| load.is_stuck).count();
+        is_any_new
     }
 }
