@@ -119,7 +119,7 @@ impl Health {
         self.routes.iter().filter(|(id, route)| **id == route.family).map(|(&id, _)| id)
     }
 
-    pub fn guards(&self, target: Target) -> impl Iterator<Item = &Guard> + Clone {
+    pub fn guards(&self, target: Target) -> impl Iterator<Item = &Guard> {
         std::iter::once(&self.origin).chain(self.route(target))
     }
 

@@ -210,7 +210,9 @@ impl Scheduler {
         let place = self.scopes.place(target, now);
         if let Some(id) = place.other {
             let ready = self.scopes.get(target, id).due_at(cost);
-            (ready <= now).then_some(()).ok_or(Blocked::At(Limit::Scope(id), ready))?;
+            if ready > now {
+                return Err(Blocked::At(Limit::Scope(id), ready));
+            }
         }
         check(Limit::Scope(place.home), self.scopes.get(target, place.home).ready_at(cost))?;
         if let Some(ready) = place.tests_at {
@@ -503,7 +505,9 @@ impl Scheduler {
     fn end(&mut self, target: Target, sent: &Sent) {
         self.totals.in_flight = self.totals.in_flight.saturating_sub(1);
         self.scopes.on_end(target, sent);
-        self.reconsider_after(target, sent);
+        if self.waiting.queued() > 0 {
+            self.reconsider_after(target, sent);
+        }
     }
 
     /// Looks again at whatever may have waited for this send to end.

@@ -133,7 +133,10 @@ impl Scopes {
         };
         let fits = self.routes.get(&id).is_some()
             || self.routes.make_room(self.room, |id, route| worth(id, route));
-        fits.then(|| self.route(id).key = target.key).is_some()
+        if fits {
+            self.route(id).key = target.key;
+        }
+        fits
     }
 
     /// Where a call that has been admitted stands.
@@ -189,12 +192,10 @@ impl Scopes {
         now: Moment,
     ) -> [Option<u64>; 2] {
         (sent.under, sent.is_test) = (place.under, place.tests_at.is_some());
+        self.count_routed(target, 1, 0);
         if target.route != 0 {
-            let route = self.route(target.id());
-            route.in_flight += 1;
-            route.scope.last_used = now;
+            self.route(target.id()).scope.last_used = now;
             let key = self.key(target.key);
-            key.in_flight += 1;
             if sent.is_test {
                 key.coverage.test_until = now + LONG_WAIT;
             }
@@ -210,8 +211,14 @@ impl Scopes {
         for id in counting(target, Under::Default).into_iter().flatten() {
             self.get(target, id).count_passed(passed, last_sent);
         }
+        self.count_routed(target, passed.started, passed.succeeded);
+    }
+
+    /// Counts what is in flight on a route, under whichever scope.
+    #[inline(always)]
+    fn count_routed(&mut self, target: Target, started: u64, ended: u64) {
         if target.route != 0 {
-            let count = |n: &mut u64| *n = (*n + passed.started).saturating_sub(passed.succeeded);
+            let count = |n: &mut u64| *n = (*n + started).saturating_sub(ended);
             count(&mut self.key(target.key).in_flight);
             count(&mut self.route(target.id()).in_flight);
         }
@@ -225,10 +232,7 @@ impl Scopes {
         for id in counting(target, under).into_iter().flatten() {
             self.get(target, id).traffic.in_flight += 1;
         }
-        if target.route != 0 {
-            self.key(target.key).in_flight += 1;
-            self.route(target.id()).in_flight += 1;
-        }
+        self.count_routed(target, 1, 0);
         (target, under)
     }
 
@@ -237,14 +241,9 @@ impl Scopes {
         for id in counting(target, sent.under).into_iter().flatten() {
             self.get(target, id).traffic.on_end();
         }
-        if target.route != 0 {
-            let route = self.route(target.id());
-            route.in_flight = route.in_flight.saturating_sub(1);
-            let key = self.key(target.key);
-            key.in_flight = key.in_flight.saturating_sub(1);
-            if sent.is_test {
-                key.coverage.test_until = Moment::ZERO;
-            }
+        self.count_routed(target, 0, 1);
+        if sent.is_test {
+            self.key(target.key).coverage.test_until = Moment::ZERO;
         }
     }
 
