@@ -17,7 +17,12 @@ export default [
     },
   },
   {
-    files: ["crates/*/tests/**/*.js", "crates/paceline-cli/preload/*.cjs", "tests/**/*.js"],
+    files: [
+      "bench/**/*.js",
+      "crates/*/tests/**/*.js",
+      "crates/paceline-cli/preload/*.cjs",
+      "tests/**/*.js",
+    ],
     languageOptions: { globals: globals.node },
   },
 ];

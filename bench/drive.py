@@ -5,15 +5,14 @@ import time
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AsyncExitStack, suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import aiohttp
 
 from api import OPENAI_ANSWER, Api, Behaviour
-from limiters import Unlimited
-from servers import Nginx, proxy
+from servers import proxy
 
 # A job is cut off at this multiple of its ideal time, and its unfinished calls count as lost.
 CUT_OFF_FACTOR = 4
@@ -22,7 +21,7 @@ REQUEST = {"model": "bench", "messages": [{"role": "user", "content": "ping"}]}
 
 @dataclass(frozen=True)
 class Case:
-    """A quota and a job. With `nginx`, the behaviour's limiter only gives the ideal time."""
+    """A quota and a job."""
 
     quota: str
     behaviour: Behaviour
@@ -31,7 +30,6 @@ class Case:
     max_waste: float
     proxies: int = 1
     excuses_opening: bool = False
-    nginx: Nginx | None = None
     runs_alone: bool = False
 
 
@@ -95,12 +93,10 @@ async def drive(
     """Gives each proxy `flags`, and calls `midway` when half of the ideal time has passed."""
     callers = case.proxies * case.callers_per_proxy
     ideal = case.behaviour.ideal_seconds(case.calls, callers)
-    api = Api(replace(case.behaviour, new_limiter=Unlimited) if case.nginx else case.behaviour)
+    api = Api(case.behaviour)
     async with AsyncExitStack() as stack:
         scratch = Path(stack.enter_context(TemporaryDirectory(prefix="paceline-bench-")))
         upstream = await stack.enter_async_context(api.serve())
-        if case.nginx:
-            upstream = await stack.enter_async_context(case.nginx.serve(upstream, scratch))
         flags = [*flags, "--provider=openai"] if case.behaviour.costs else flags
         origins = [
             await stack.enter_async_context(proxy(upstream, scratch / f"proxy-{index}.log", *flags))
@@ -108,7 +104,7 @@ async def drive(
         ]
         stack.callback(asyncio.get_running_loop().call_later(ideal / 2, midway).cancel)
         shares, seconds, longest = await run_job(case, origins, CUT_OFF_FACTOR * ideal)
-        refused = case.nginx.refusals(scratch) if case.nginx else api.tally.refused
+        refused = api.tally.refused
 
     lost = case.calls - sum(shares)
     excused = api.tally.refused_before_first_reply if case.excuses_opening else 0

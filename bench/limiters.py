@@ -23,16 +23,6 @@ class Limiter(Protocol):
         return {}
 
 
-class Unlimited(Limiter):
-    """For an API whose quota is enforced in front of it."""
-
-    def admit(self, now: float) -> bool:
-        return True
-
-    def next_admission(self, now: float) -> float:
-        return now
-
-
 class TokenBucket(Limiter):
     """Starts with `burst` tokens and earns `rate` a second. Refusals are free."""
 

@@ -25,19 +25,16 @@ from limiters import (
     TokenBucket,
 )
 from measure import JobError
-from servers import Nginx, find_nginx
 from table import figure, table
 
 MAX_WASTE = 0.25
 MAX_WASTE_WITH_QUOTA_HEADERS = 0.05
-MAX_WASTE_BEHIND_NGINX = 0.15
 MAX_WASTE_WITH_TOKENS = 0.10
 # A call is starved if it takes this share of the whole job.
 STARVED_SHARE = 0.15
 
 LATENCY = 0.1
 SLOW_LATENCY = 0.5
-NGINX = Nginx(rate=40, burst=20)
 # One call in ten costs forty times as much as the rest, in an order that is the same each run.
 COSTS = tuple(random.Random(0).sample([100] * 540 + [4000] * 60, 600))
 
@@ -118,15 +115,6 @@ CASES = {
         callers_per_proxy=16,
         max_waste=MAX_WASTE_WITH_TOKENS,
     ),
-    "nginx": Case(
-        f"limit_req of {NGINX.rate}/s, {NGINX.burst} at once, nodelay; 3 uncoordinated proxies",
-        Behaviour(lambda: TokenBucket(NGINX.rate, NGINX.burst), LATENCY),
-        calls=1200,
-        callers_per_proxy=8,
-        max_waste=MAX_WASTE_BEHIND_NGINX,
-        proxies=3,
-        nginx=NGINX,
-    ),
     "high-rate": Case(
         "bucket of 1,000/s, burst 100",
         Behaviour(lambda: TokenBucket(1000, 100), LATENCY / 2),
@@ -151,8 +139,6 @@ def met(name: str, outcome: Outcome) -> bool:
 
 
 async def run(names: list[str]) -> dict[str, Outcome]:
-    if any(CASES[name].nginx for name in names):
-        find_nginx()
     together = [name for name in names if not CASES[name].runs_alone]
     alone = [[name] for name in names if CASES[name].runs_alone]
     outcomes: dict[str, Outcome] = {}
@@ -177,9 +163,6 @@ def as_text(outcomes: dict[str, Outcome]) -> str:
         results.append([*row, figure(case.max_waste, 2), "met" if met(name, outcome) else "MISSED"])
         for cost, seconds in outcome.longest_call_by_cost.items():
             notes.append(f"{name}: the longest call of {cost:,} tokens took {seconds:.1f} s.")
-        if outcome.fairness is not None:
-            shares = ", ".join(map(str, outcome.calls_by_proxy))
-            notes.append(f"{name}: Jain's fairness {outcome.fairness:.3f} (calls: {shares}).")
     return "\n\n".join([table(quotas, labels=2), table(results, labels=1), *notes, LEGEND])
 
 

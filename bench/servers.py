@@ -1,9 +1,8 @@
-"""The real programs that a benchmark starts on loopback: paceline and nginx."""
+"""Starts real programs, such as paceline, on loopback."""
 
 import asyncio
 import os
 import re
-import shutil
 import socket
 from collections.abc import AsyncIterator
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
@@ -12,7 +11,7 @@ from pathlib import Path
 
 from measure import JobError, environment
 
-# Both start in milliseconds; this allows for a very busy machine.
+# Most start in milliseconds; this allows for a very busy machine.
 START_SECONDS = 20
 POLL_SECONDS = 0.02
 
@@ -23,28 +22,6 @@ NGINX_PATHS = """
     fastcgi_temp_path fastcgi;
     uwsgi_temp_path uwsgi;
     scgi_temp_path scgi;
-"""
-# Without a master there is one process to stop.
-NGINX_CONFIG = """
-daemon off;
-master_process off;
-pid nginx.pid;
-error_log stderr crit;
-events {{}}
-http {{
-    {paths}
-    log_format status $status;
-    access_log statuses.log status;
-    limit_req_zone $server_port zone=quota:1m rate={rate}r/s;
-    server {{
-        listen 127.0.0.1:{port};
-        location / {{
-            limit_req zone=quota burst={excess} nodelay;
-            limit_req_status 429;
-            proxy_pass {upstream};
-        }}
-    }}
-}}
 """
 
 
@@ -113,38 +90,3 @@ def proxy(upstream: str, log: Path, *flags: str) -> AbstractAsyncContextManager[
 
 def gateway(upstream: str, log: Path, flags: list[str]) -> AbstractAsyncContextManager[str]:
     return paceline(["gateway", *flags], upstream, log)
-
-
-def find_nginx() -> str:
-    # Debian puts it in /usr/sbin, which only root has on its PATH.
-    if found := shutil.which("nginx", path=os.pathsep.join([*os.get_exec_path(), "/usr/sbin"])):
-        return found
-    raise JobError("nginx is missing: run `apt-get install nginx`, or name other cases with --case")
-
-
-@dataclass(frozen=True)
-class Nginx:
-    """`limit_req` as a token bucket of `rate` a second that holds `burst`."""
-
-    rate: int
-    burst: int
-
-    @asynccontextmanager
-    async def serve(self, upstream: str, prefix: Path) -> AsyncIterator[str]:
-        """Listens on a free loopback port, and yields the origin."""
-        port = free_port()
-        # nginx's `burst` counts the requests beyond the first.
-        text = NGINX_CONFIG.format(
-            paths=NGINX_PATHS, rate=self.rate, excess=self.burst - 1, port=port, upstream=upstream
-        )
-        config = prefix / "nginx.conf"
-        config.write_text(text)
-        argv = [find_nginx(), "-p", str(prefix), "-c", str(config), "-e", "stderr"]
-        async with started(argv, upstream, prefix / "nginx.log") as program:
-            # It writes its pid once it holds the port.
-            await program.wait_for(r"(\d+)", prefix / "nginx.pid")
-            yield f"http://127.0.0.1:{port}"
-
-    @staticmethod
-    def refusals(prefix: Path) -> int:
-        return (prefix / "statuses.log").read_text().split().count("429")
