@@ -4,7 +4,8 @@ use fastrand::Rng;
 
 use super::breaker::Breaker;
 use super::scope::Report;
-use crate::limit::concurrency::{Concurrency, Load};
+use crate::limit::concurrency::tuning::{FIRST_SHARE, ROOMY};
+use crate::limit::concurrency::{FEW, Limiter, MANY, Timing};
 use crate::types::{Class, Moment};
 
 #[derive(Debug)]
@@ -47,19 +48,13 @@ impl Guard {
         now: Moment,
         rng: &mut Rng,
     ) {
-        let Report { sent, verdict, evidence, timeout_used, .. } = *report;
+        let Report { sent, verdict, evidence, .. } = *report;
         let (class, breaker) = (verdict.class, &mut self.breaker);
-        let load = match class {
-            Class::Success => Some(Load::Carried { timeout_used }),
-            Class::Overloaded => Some(Load::TooMuch),
-            Class::TimedOut => Some(Load::TimedOut),
-            _ => None,
-        };
         // A wave of timeouts opens the breaker part way through, and all of it shows the load.
         let is_in_wave = class == Class::TimedOut && !sent.is_probe;
         let is_current = (is_in_wave || breaker.next_probe().is_none()) && !breaker.is_late(sent);
-        if let Some(load) = load.filter(|_| is_current) {
-            self.concurrency.on_result(sent, load, in_flight, last_sent, breaker.is_rationing());
+        if is_current {
+            self.concurrency.on_result(report, (in_flight, last_sent), now);
         }
         if class == Class::Success {
             breaker.on_success(sent, now);
@@ -72,5 +67,77 @@ impl Guard {
         } else {
             breaker.on_neutral(sent, now);
         }
+    }
+}
+
+/// When a client limits its attempts in flight. Latency alone never starts that.
+#[derive(Debug, Default)]
+struct Concurrency {
+    limiter: Option<Box<Limiter>>,
+    /// By how many the latest timeouts and overload replies outnumber the successes.
+    failures: f64,
+    /// The most in flight meanwhile.
+    peak: u64,
+    /// Whether the server queues what it cannot serve, so that its latency tells of load.
+    is_timed: bool,
+    /// Sends up to this one left before the last cut.
+    cut_after: u64,
+    /// Results since the limit was last reached.
+    idle: u64,
+}
+
+impl Concurrency {
+    fn limit(&self) -> Option<u64> {
+        self.limiter.as_deref().map(Limiter::limit)
+    }
+
+    fn is_healthy(&self) -> bool {
+        self.limiter.is_none() && self.failures == 0.0
+    }
+
+    fn on_result(&mut self, report: &Report<'_>, counts: (u64, u64), now: Moment) {
+        let ((in_flight, last_sent), class) = (counts, report.verdict.class);
+        if !self.is_needed_after(report, counts, now) {
+            *self = Self::default();
+        }
+        if class == Class::Success {
+            // One that nearly timed out is little comfort.
+            self.failures = (self.failures - (1.0 - report.timeout_used).max(0.0)).max(0.0);
+        } else if matches!(class, Class::Overloaded | Class::TimedOut) {
+            self.peak = if self.failures == 0.0 { in_flight } else { in_flight.max(self.peak) };
+            self.failures += 1.0;
+        }
+        if self.failures >= MANY {
+            (self.failures, self.cut_after) = (0.0, last_sent);
+            self.is_timed = class == Class::TimedOut;
+            let level = (self.peak as f64 * FIRST_SHARE) as u64;
+            self.limiter.get_or_insert_with(|| Box::new(Limiter::at(level)));
+        }
+    }
+
+    /// Feeds the limiter. False once it has long had nothing to do, or is of no use.
+    fn is_needed_after(&mut self, report: &Report<'_>, counts: (u64, u64), now: Moment) -> bool {
+        let (in_flight, last_sent) = counts;
+        let Some(limiter) = &mut self.limiter else { return true };
+        self.idle += 1;
+        if in_flight >= limiter.limit() {
+            limiter.on_full();
+            self.idle = 0;
+        }
+        match report.verdict.class {
+            Class::Success => {
+                let (latency, used) = (report.sent.secs_out(now), report.timeout_used);
+                let harmless = if used > 0.0 { ROOMY * latency / used } else { 0.0 };
+                let timing = Timing { latency, harmless, awaiting: in_flight, now };
+                limiter.on_answer(in_flight, self.is_timed.then_some(timing));
+            }
+            Class::TimedOut => limiter.on_timeout(),
+            Class::Overloaded if !self.is_timed && report.sent.number > self.cut_after => {
+                self.cut_after = last_sent;
+                return limiter.on_refusal(in_flight);
+            }
+            _ => {}
+        }
+        self.idle / FEW as u64 <= limiter.limit()
     }
 }

@@ -1,142 +1,113 @@
 //! A server's limit: none until there is evidence of overload, and none once that has passed.
 
-use super::Ending;
-use super::backlog::Backlog;
-use super::baseline::Baseline;
-use super::refusals::{Cap, Refusals};
-use super::search::Search;
-use super::trial::Trial;
-use crate::limit::concurrency::{COLLAPSE_CUT, Round, SMALLEST_ROUND};
+use super::history::History;
+use super::{CALM, Ending, INSTANT, LATENCIES, SHORTEST_TIMEOUT};
+use crate::limit::concurrency::tuning::{FIRST_SHARE, SURGE, SUSPECT};
+use crate::limit::concurrency::{FEW, Limiter, MANY, Timing};
 use crate::types::Moment;
 
-/// With one slot, the upstream would idle while each answer travels.
-pub(super) const LEAST_LIMIT: f64 = 2.0;
-/// A request that is given up, or fails, sooner than this many seconds did not time out.
-const SHORTEST_TIMEOUT: f64 = 0.25;
-/// Timeouts must last this many seconds, unlike those of one client closing its connections.
-const COLLAPSE_SPAN: f64 = 0.1;
-/// This share of timeouts needs no other evidence.
-const NEARLY_ALL: f64 = 0.95;
-/// Nor do this many rounds in a row of what a client takes for a collapse.
-const BAD_ROUNDS: u32 = 3;
-/// A surge is recognised at about this many times the concurrency that the upstream can serve.
-const SURGE_EXCESS: f64 = 4.0;
-/// Any other first limit is this many times under the pile or more, so that a trial can tell.
-const PILE_EXCESS: f64 = 3.0;
-/// The same after a collapse, in which a whole timeout's arrivals have piled up.
-const COLLAPSE_EXCESS: f64 = 20.0;
-/// A trial that has proved nothing in this many seconds ends.
-const TRIAL: f64 = 4.0;
-/// A limit is lifted when it has shed nothing for this many seconds.
-const CALM: f64 = 5.0;
-/// A limit doubles when nothing has ended under it for this many seconds: streams or long polls
-/// hold its slots, and would keep it from ever learning.
-const SILENCE: f64 = 2.0;
-/// Slow upstreams get this many of their latencies for [`TRIAL`], [`CALM`] and [`SILENCE`].
-const LATENCIES: f64 = 3.0;
+/// More timeouts than this are a collapse. One slow route can explain fewer.
+const TIMEOUTS_PER_ANSWER: f64 = 4.0;
 
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Sample {
+pub(super) struct Sample {
     /// Its place among the admissions.
     pub number: u64,
     pub ending: Ending,
     /// Seconds to the response's head.
     pub latency: f64,
-    /// How many others awaited their head when it was admitted.
+    /// What [`Governor::on_admit`] gave.
     pub level: u64,
 }
 
 impl Sample {
-    pub(super) fn is_timeout(&self) -> bool {
-        self.ending != Ending::Answered && self.latency >= SHORTEST_TIMEOUT
+    fn is_timeout(&self) -> bool {
+        self.ending != Ending::Answered && self.latency >= SHORTEST_TIMEOUT.as_secs_f64()
     }
+
+    pub fn is_refusal(&self) -> bool {
+        self.ending == Ending::Failed && !self.is_timeout()
+    }
+}
+
+/// Why there is a limit.
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Cause {
+    /// The upstream queues what it cannot serve, and has since the request with this number.
+    Backlog(u64),
+    Refusals,
 }
 
 #[derive(Debug)]
-enum Mode {
-    Watching(Backlog, Refusals, Baseline),
-    /// The upstream queues what it cannot serve.
-    Slow(Search),
-    /// The upstream refuses what it cannot serve.
-    Refusing(Cap),
-}
-
-impl Default for Mode {
-    fn default() -> Self {
-        Self::Watching(Backlog::default(), Refusals::default(), Baseline::default())
-    }
+struct Limit {
+    limiter: Limiter,
+    cause: Cause,
+    /// Until then it only delays.
+    is_proven: bool,
 }
 
 #[derive(Debug, Default)]
-pub(crate) struct Governor {
-    mode: Mode,
-    /// While a limit for slowness is only a suspicion.
-    trial: Option<Box<Trial>>,
-    /// The number of the latest admission.
-    latest: u64,
-    /// Requests without a head yet. The rest of those in flight are streaming.
+pub(super) struct Governor {
+    limit: Option<Limit>,
+    history: History,
+    /// Requests without a head yet, and those that had one as of the last result.
     awaiting: u64,
-    round: Round,
-    /// When the round's first timeout came.
-    first_timeout: Option<Moment>,
-    /// Whether any of the round's timeouts was a client leaving.
-    is_deserted: bool,
-    bad_rounds: u32,
+    streaming: u64,
+    /// Answers since the last refusal.
+    answers: f64,
+    /// The excess over [`TIMEOUTS_PER_ANSWER`], and since when there has been one.
+    timeouts: (f64, Moment),
+    /// By how many the latest clients to leave outnumber the answers.
+    deserted: f64,
+    last_look: Moment,
     last_shed: Moment,
     last_result: Moment,
-    last_latency: f64,
+    /// A mean of the latest results, in seconds.
+    latency: f64,
 }
 
 impl Governor {
     pub fn limit(&self) -> Option<u64> {
-        match &self.mode {
-            Mode::Watching(..) => None,
-            Mode::Slow(search) => Some(search.slots() as u64),
-            Mode::Refusing(cap) => Some(cap.limit),
-        }
+        self.limit.as_ref().map(|it| it.limiter.limit().saturating_add(self.uncounted()))
     }
 
-    /// A request can wait no longer. Whether the limit has shown that it helps, and so may shed it.
-    pub fn insists(&mut self, now: Moment) -> bool {
-        if let Some(trial) = &mut self.trial {
-            return trial.proves(now);
-        }
-        match &self.mode {
-            Mode::Watching(..) => false,
-            Mode::Slow(_) => true,
-            Mode::Refusing(cap) => cap.is_proven,
-        }
+    /// A stream takes up a place at an upstream that refuses, but is past any queue.
+    fn uncounted(&self) -> u64 {
+        let is_refusing = self.limit.as_ref().is_some_and(|it| it.cause == Cause::Refusals);
+        if is_refusing { 0 } else { self.streaming }
+    }
+
+    /// Whether there is a limit that has shown that it helps, and so may shed.
+    pub fn insists(&self) -> bool {
+        self.limit.as_ref().is_some_and(|limit| limit.is_proven)
     }
 
     /// Gives the request's level. `in_flight` includes it.
     pub fn on_admit(&mut self, number: u64, in_flight: u64, now: Moment) -> u64 {
-        let level = self.awaiting;
         self.awaiting += 1;
-        self.latest = number;
-        if let Mode::Watching(backlog, refusals, baseline) = &mut self.mode {
-            refusals.on_admit(number, level);
-            let unloaded = baseline.on_admit(level, now);
-            let limit = if unloaded.is_some() {
-                level as f64 / SURGE_EXCESS
-            } else if backlog.on_admit(number, level, now) {
-                backlog.first_limit(now).unwrap_or(f64::INFINITY).min(level as f64 / PILE_EXCESS)
-            } else {
-                return level;
-            };
-            let streaming = in_flight.saturating_sub(self.awaiting) as f64;
-            let trial = Trial::new(std::mem::take(backlog), number, now);
-            self.switch(Mode::Slow(Search::new(limit + streaming, unloaded, number)), now);
-            self.trial = Some(Box::new(trial));
-        } else if let Some(trial) = &mut self.trial {
-            trial.on_admit(number, level, now);
+        let is_held = self.limit().is_some_and(|limit| in_flight <= limit);
+        if self.history.on_admit(number, self.awaiting, is_held, now)
+            && !self.insists()
+            && self.may_look(now)
+            && let Some(backlog) = self.history.backlog(now)
+        {
+            if self.limit.is_none() {
+                let served = SURGE * self.history.served_level(now);
+                let level = served.min(self.awaiting as f64 * FIRST_SHARE);
+                self.start(level.round() as u64, Cause::Backlog(backlog.since), now);
+            }
+            self.prove_if(backlog.is_certain);
         }
-        level
+        in_flight.saturating_sub(self.uncounted())
     }
 
-    fn switch(&mut self, mode: Mode, now: Moment) {
-        self.mode = mode;
-        self.trial = None;
-        (self.last_shed, self.last_result) = (now, now);
+    /// A small part of a latency brings no news, however many requests arrive in it.
+    fn may_look(&mut self, now: Moment) -> bool {
+        let is_due = now.secs_since(self.last_look) > self.latency / FEW;
+        if is_due {
+            self.last_look = now;
+        }
+        is_due
     }
 
     pub fn on_shed(&mut self, now: Moment) {
@@ -145,104 +116,104 @@ impl Governor {
 
     /// A request found no room.
     pub fn on_full(&mut self, in_flight: u64, now: Moment) {
-        if self.limit().is_none_or(|limit| in_flight < limit) {
-            return;
-        }
-        if let Some(trial) = &self.trial
-            && (trial.is_overrun || trial.is_proven)
-            && self.has_lasted(trial.began, TRIAL, now)
-        {
-            if !trial.is_proven {
-                return self.switch(Mode::default(), now);
+        let is_full = self.limit().is_some_and(|limit| in_flight >= limit);
+        let is_silent = self.is_long_since(self.last_result, now);
+        if let Some(Limit { limiter, .. }) = self.limit.as_mut().filter(|_| is_full) {
+            limiter.on_full();
+            if is_silent {
+                limiter.on_silence();
+                self.last_result = now;
             }
-            self.trial = None;
-        }
-        let is_silent = self.has_lasted(self.last_result, SILENCE, now);
-        if is_silent {
-            self.last_result = now;
-        }
-        match &mut self.mode {
-            Mode::Slow(search) if is_silent => search.move_to(search.limit * 2.0),
-            Mode::Slow(search) => search.is_binding = true,
-            Mode::Refusing(_) if is_silent => self.mode = Mode::default(),
-            Mode::Refusing(cap) => cap.is_binding = true,
-            Mode::Watching(..) => {}
         }
     }
 
     /// `in_flight` includes the request.
     pub fn on_result(&mut self, sample: Sample, in_flight: u64, now: Moment) {
+        self.streaming = in_flight.saturating_sub(self.awaiting);
+        self.tally(sample, now);
+        let is_followed = self.history.on_result(sample);
+        let (timeouts, since) = self.timeouts;
+        // One client that closes all its connections does so in an instant.
+        let has_collapsed = sample.is_timeout() && timeouts >= MANY && now - since >= INSTANT;
+        if self.limit.is_some() {
+            self.learn(sample, is_followed, now);
+            self.prove_if(self.deserted >= FEW);
+        } else if has_collapsed {
+            // A whole timeout's arrivals have piled up.
+            let level = self.awaiting / MANY as u64;
+            self.start(level, Cause::Backlog(sample.number), now);
+        } else if is_followed
+            && sample.is_refusal()
+            && sample.number.is_multiple_of(FEW as u64)
+            && self.history.refuses_load()
+        {
+            self.start((sample.level + self.streaming).saturating_sub(1), Cause::Refusals, now);
+        }
+        self.prove_if(has_collapsed);
         self.awaiting -= 1;
-        let streaming = in_flight.saturating_sub(self.awaiting + 1);
+    }
+
+    fn tally(&mut self, sample: Sample, now: Moment) {
         self.last_result = now;
+        if !sample.is_refusal() {
+            self.latency += (sample.latency - self.latency) / FEW;
+        }
         if sample.ending == Ending::Answered {
-            self.last_latency = sample.latency;
-        }
-        if self.has_collapsed(sample, now) {
-            let held = self.awaiting as f64;
-            let limit = held / COLLAPSE_EXCESS + streaming as f64;
-            self.switch(Mode::Slow(Search::new(limit, None, self.latest)), now);
-        } else if let Some(mode) = self.learn(sample, in_flight, streaming, now) {
-            self.switch(mode, now);
-        }
-    }
-
-    fn learn(&mut self, sample: Sample, in_flight: u64, streams: u64, now: Moment) -> Option<Mode> {
-        if self.limit().is_some() && self.has_lasted(self.last_shed, CALM, now) {
-            return Some(Mode::default());
-        }
-        if let Some(trial) = &mut self.trial {
-            trial.on_result(sample, self.awaiting + 1, now);
-            if trial.has_failed() {
-                return Some(Mode::default());
-            }
-        }
-        match &mut self.mode {
-            Mode::Watching(backlog, refusals, _) => {
-                backlog.on_result(sample);
-                let is_refusal =
-                    sample.ending == Ending::Failed && sample.latency < SHORTEST_TIMEOUT;
-                let limit = is_refusal.then(|| refusals.on_failure(sample))??;
-                Some(Mode::Refusing(Cap::new(limit + streams)))
-            }
-            Mode::Slow(search) => {
-                search.on_result(sample, in_flight, streams, self.latest, now);
-                None
-            }
-            Mode::Refusing(cap) => (!cap.holds_after(sample, streams)).then(Mode::default),
+            self.answers += 1.0;
+            self.timeouts.0 = (self.timeouts.0 - TIMEOUTS_PER_ANSWER).max(0.0);
+            self.deserted = (self.deserted - 1.0).max(0.0);
+        } else if sample.is_timeout() {
+            let (count, since) = self.timeouts;
+            self.timeouts = (count + 1.0, if count > 0.0 { since } else { now });
+            self.deserted += f64::from(sample.ending == Ending::Abandoned);
+        } else if sample.is_refusal() {
+            self.answers = 0.0;
         }
     }
 
-    /// Whether so much times out that there is no latency to learn from.
-    fn has_collapsed(&mut self, sample: Sample, now: Moment) -> bool {
-        if sample.is_timeout() {
-            self.first_timeout.get_or_insert(now);
-            self.round.timeouts += 1;
-            self.is_deserted |= sample.ending == Ending::Abandoned;
+    /// Feeds the limiter, and proves or lifts the limit.
+    fn learn(&mut self, sample: Sample, is_followed: bool, now: Moment) {
+        let is_calm = self.is_long_since(self.last_shed, now);
+        let Some(Limit { limiter, cause, is_proven }) = &mut self.limit else { return };
+        let (Sample { level, latency, .. }, is_refusing) = (sample, *cause == Cause::Refusals);
+        let mut is_useless = false;
+        if sample.ending == Ending::Answered {
+            let timing = Timing { latency, harmless: 0.0, awaiting: self.awaiting, now };
+            limiter.on_answer(level, (!is_refusing).then_some(timing));
+        } else if sample.is_timeout() {
+            limiter.on_timeout();
+        } else if is_refusing && sample.is_refusal() {
+            is_useless = !limiter.on_refusal(level);
         }
-        let Some(since) = self.first_timeout else { return false };
-        self.round.results += 1;
-        if self.round.results < SMALLEST_ROUND || now.secs_since(since) < COLLAPSE_SPAN {
-            return false;
+        match *cause {
+            Cause::Backlog(since) if is_followed && !*is_proven => {
+                let relief = self.history.relief(since, now);
+                (*is_proven, is_useless) = (relief > SUSPECT, relief < -SUSPECT);
+            }
+            Cause::Backlog(_) => {}
+            Cause::Refusals => *is_proven |= self.answers >= MANY,
         }
-        self.first_timeout = None;
-        let is_deserted = std::mem::take(&mut self.is_deserted);
-        let round = std::mem::take(&mut self.round);
-        self.bad_rounds =
-            if round.cut() == Some(COLLAPSE_CUT) { self.bad_rounds.saturating_add(1) } else { 0 };
-        // In one small round, chance alone can bring the slow requests together.
-        let is_ample = round.results >= 2 * SMALLEST_ROUND || self.bad_rounds > 1;
-        let is_total = (is_ample && round.timeouts as f64 > round.results as f64 * NEARLY_ALL)
-            || self.bad_rounds >= BAD_ROUNDS;
-        // One slow route could explain a smaller share, but would not slow the others.
-        let has_collapsed = is_total
-            || (round.cut().is_some()
-                && matches!(&self.mode, Mode::Watching(backlog, ..) if backlog.has_slowed(self.awaiting, is_deserted, now)));
-        has_collapsed && !matches!(self.mode, Mode::Slow(_)) && self.awaiting > 0
+        // A backlog that a slow upstream has yet to prove keeps its evidence.
+        if is_useless || (is_calm && *is_proven) {
+            self.history = History::default();
+        }
+        if is_useless || is_calm {
+            self.limit = None;
+        }
     }
 
-    fn has_lasted(&self, since: Moment, secs: f64, now: Moment) -> bool {
-        let usual = if let Mode::Slow(search) = &self.mode { search.latency } else { 0.0 };
-        now.secs_since(since) > secs.max(LATENCIES * usual.max(self.last_latency))
+    fn start(&mut self, level: u64, cause: Cause, now: Moment) {
+        self.limit = Some(Limit { limiter: Limiter::at(level), cause, is_proven: false });
+        (self.last_shed, self.last_result, self.answers) = (now, now, 0.0);
+    }
+
+    fn prove_if(&mut self, is_proof: bool) {
+        if let Some(limit) = &mut self.limit {
+            limit.is_proven |= is_proof;
+        }
+    }
+
+    fn is_long_since(&self, since: Moment, now: Moment) -> bool {
+        now - since > CALM && now.secs_since(since) > f64::from(LATENCIES) * self.latency
     }
 }

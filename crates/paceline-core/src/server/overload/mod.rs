@@ -1,12 +1,9 @@
 //! Which of a server's requests run now, which wait briefly, and which are shed.
 
-mod backlog;
-mod baseline;
 mod governor;
-mod refusals;
+mod history;
+mod rank;
 mod routes;
-mod search;
-mod trial;
 
 use std::sync::{Mutex, PoisonError};
 use std::task::Waker;
@@ -17,8 +14,16 @@ use self::routes::Routes;
 use crate::limit::{Queue, Rank};
 use crate::types::{Moment, SettingError};
 
-/// Several times a burst of 1,000 connections, and a few megabytes of requests.
-const MAX_QUEUED: usize = 4096;
+/// The most waiters, or routes, that are kept: several times a burst of 1,000 connections.
+const MOST_KEPT: usize = 4096;
+/// Scheduling alone can cause what lasts no longer than this, and it harms nobody.
+const INSTANT: Duration = Duration::from_millis(100);
+/// A request that is given up, or fails, sooner than this did not time out.
+const SHORTEST_TIMEOUT: Duration = Duration::from_millis(250);
+/// What has not happened for this long is over.
+const CALM: Duration = Duration::from_secs(5);
+/// A span of time says something of a slow upstream once it holds this many of its latencies.
+const LATENCIES: u32 = 4;
 /// Once the queue has not emptied for a whole `max_wait`, it is no burst, and waiting only makes
 /// answers late. The least urgent work then waits this many times less.
 const STANDING_DIVISOR: u32 = 5;
@@ -124,6 +129,8 @@ struct State {
     routes: Routes,
     /// A waiter is answered with whether it was given a slot.
     queue: Queue<(), bool>,
+    /// Slots given to waiters that have yet to take them.
+    granted: u64,
     ceiling: Option<u64>,
     max_wait: Duration,
     rng: fastrand::Rng,
@@ -154,6 +161,7 @@ impl Admission {
             aside: Pool::default(),
             routes: Routes::default(),
             queue: Queue::default(),
+            granted: 0,
             ceiling: max_concurrency.map(u64::from),
             max_wait,
             rng: fastrand::Rng::with_seed(seed),
@@ -189,10 +197,9 @@ impl Admission {
             if !is_late && state.queue.renew(waiting.rank, waker) {
                 return Entry::Queued(waiting);
             }
-            state.queue.remove(waiting.rank);
-            match state.queue.collect(waiting.rank) {
+            match state.collect(waiting.rank) {
                 Some(true) => state.admit(waiting.route, now),
-                None if state.may_overrun(now) => {
+                None if state.may_overrun() => {
                     state.main.in_flight += 1;
                     state.admit(waiting.route, now)
                 }
@@ -204,8 +211,7 @@ impl Admission {
     /// Gives up a place in the queue, and any slot that it was granted meanwhile.
     pub fn leave(&self, waiting: Waiting) {
         self.with(|state| {
-            state.queue.remove(waiting.rank);
-            state.main.in_flight -= u64::from(state.queue.collect(waiting.rank) == Some(true));
+            state.main.in_flight -= u64::from(state.collect(waiting.rank) == Some(true));
         });
     }
 
@@ -215,9 +221,9 @@ impl Admission {
         let sample = Sample { number, ending, latency: now.secs_since(at), level };
         self.with(|state| {
             let is_back = state.routes.on_result(route, ending == Ending::Answered, now - at, now);
-            let pools = [&mut state.main, &mut state.aside];
-            if let Some(pool) = pools.into_iter().find(|pool| pool.epoch == epoch) {
-                pool.governor.on_result(sample, pool.in_flight, now);
+            let pools = [(&mut state.main, state.granted), (&mut state.aside, 0)];
+            if let Some((pool, granted)) = pools.into_iter().find(|it| it.0.epoch == epoch) {
+                pool.governor.on_result(sample, pool.in_flight.saturating_sub(granted), now);
             }
             if is_back {
                 state.recount();
@@ -283,8 +289,15 @@ impl State {
     fn serve_queue(&mut self) {
         while let Some(rank) = self.queue.first().filter(|_| self.has_room()) {
             self.main.in_flight += 1;
+            self.granted += 1;
             self.queue.answer(rank, true);
         }
+    }
+
+    /// Takes a waiter out of the queue, with its answer if it has one.
+    fn collect(&mut self, rank: Rank) -> Option<bool> {
+        self.queue.remove(rank);
+        self.queue.collect(rank).inspect(|&is_granted| self.granted -= u64::from(is_granted))
     }
 
     fn set_stuck_routes_aside(&mut self, arriving: u32, now: Moment) {
@@ -314,7 +327,7 @@ impl State {
         let aside = &mut self.aside;
         let is_full = !aside.has_room() && {
             aside.governor.on_full(aside.in_flight, now);
-            aside.governor.insists(now)
+            aside.governor.insists()
         };
         if is_full || !self.is_under_ceiling() {
             return self.refuse(route, now);
@@ -323,9 +336,9 @@ impl State {
         self.admit(route, now)
     }
 
-    /// A limit that is still on trial only delays: what would be shed runs instead.
-    fn may_overrun(&mut self, now: Moment) -> bool {
-        self.is_under_ceiling() && !self.main.governor.insists(now)
+    /// A limit that is not yet proven only delays: what would be shed runs instead.
+    fn may_overrun(&self) -> bool {
+        self.is_under_ceiling() && !self.main.governor.insists()
     }
 
     fn pool(&mut self, route: u32) -> &mut Pool {
@@ -352,14 +365,14 @@ impl State {
 
     fn join(&mut self, route: u32, priority: u8, now: Moment) -> Entry {
         self.main.governor.on_full(self.main.in_flight, now);
-        if (self.max_wait.is_zero() || self.queue.len() >= MAX_QUEUED) && self.may_overrun(now) {
+        if (self.max_wait.is_zero() || self.queue.len() >= MOST_KEPT) && self.may_overrun() {
             self.main.in_flight += 1;
             return self.admit(route, now);
         }
         if self.max_wait.is_zero() {
             return self.refuse(route, now);
         }
-        if self.queue.len() >= MAX_QUEUED {
+        if self.queue.len() >= MOST_KEPT {
             let Some(last) = self.queue.last().filter(|last| last.priority() > priority) else {
                 return self.refuse(route, now);
             };
@@ -380,7 +393,9 @@ impl State {
         let (least, seen) = self.least_urgent;
         if priority >= least || now - seen > self.max_wait {
             self.least_urgent = (priority, now);
-            if now - self.last_empty > self.max_wait {
+            // A limit that cannot shed would only let the request through sooner.
+            let may_shed = !self.may_overrun();
+            if may_shed && now - self.last_empty > self.max_wait {
                 return self.max_wait / STANDING_DIVISOR;
             }
         }

@@ -6,18 +6,12 @@ use std::time::Duration;
 
 use foldhash::fast::RandomState;
 
+use super::{CALM, INSTANT, LATENCIES, MOST_KEPT, SHORTEST_TIMEOUT};
+use crate::limit::concurrency::FEW;
 use crate::types::{Moment, family};
 
-/// A route is stuck once it has answered nothing for this long, or for so many of its usual answers.
-const STUCK_AFTER: Duration = Duration::from_millis(500);
-const STUCK_AFTER_ANSWERS: u32 = 4;
-/// Fewer requests than this, or than one in so many of all, crowd out nobody.
+/// Fewer requests than this, or than one in [`FEW`] of all, crowd out nobody.
 const LEAST_STUCK: u64 = 4;
-const LEAST_SHARE: u64 = 8;
-/// Clients that give up together leave a stuck route empty, so it is remembered for this long.
-const KEPT_FOR: Duration = Duration::from_secs(10);
-const MOST_KEPT: usize = 4_096;
-const LOOK_EVERY: Duration = Duration::from_millis(100);
 
 /// The requests of one route, or of one family of routes.
 #[derive(Debug, Default)]
@@ -89,7 +83,7 @@ impl Routes {
             if is_answer {
                 (load.silent_since, load.latency, load.lost) = (now, latency, 0);
                 self.stuck -= usize::from(std::mem::take(&mut load.is_stuck));
-            } else if latency >= STUCK_AFTER / 2 {
+            } else if latency >= SHORTEST_TIMEOUT {
                 (load.lost, load.last_lost) = (load.lost + 1, now);
             }
         }
@@ -114,8 +108,8 @@ impl Routes {
     /// were any. `in_flight` counts the requests that are not yet set aside.
     pub fn set_aside(&mut self, arriving: u32, in_flight: u64, now: Moment) -> bool {
         let is_stuck = |load: &Load| {
-            load.unanswered + load.lost >= LEAST_STUCK.max(in_flight / LEAST_SHARE)
-                && now - load.silent_since >= STUCK_AFTER.max(load.latency * STUCK_AFTER_ANSWERS)
+            load.unanswered + load.lost >= LEAST_STUCK.max(in_flight / FEW as u64)
+                && now - load.silent_since >= (SHORTEST_TIMEOUT * 2).max(load.latency * LATENCIES)
         };
         if now < self.next_look {
             return false;
@@ -132,8 +126,9 @@ impl Routes {
         }
         let next =
             if is_of_stuck_family { &mut self.next_look_within } else { &mut self.next_look };
-        *next = now + LOOK_EVERY;
-        self.loads.retain(|_, load| load.in_flight > 0 || now < load.last_lost + KEPT_FOR);
+        *next = now + INSTANT;
+        // Clients that give up together leave a stuck route empty, so it is remembered for a while.
+        self.loads.retain(|_, load| load.in_flight > 0 || now < load.last_lost + CALM * 2);
         let mut is_any_new = false;
         for (_, load) in self.loads.iter_mut().filter(|it| *it.0 != family && is_stuck(it.1)) {
             is_any_new |= !std::mem::replace(&mut load.is_stuck, true);
