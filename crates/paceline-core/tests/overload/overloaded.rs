@@ -85,7 +85,7 @@ fn assert_goodput(kind: Kind, spread: Spread, mean_short: f64, short: f64, settl
     assert!(mean(&sizes.each_ref().map(|it| it.short)) >= mean_short, "{sizes:?}");
     for figures in sizes {
         // At 20 a second, the evidence alone takes a tenth of the run.
-        let short = if figures.capacity > 20.0 { short } else { short - 0.2 };
+        let short = if figures.capacity > 20.0 { short } else { (short - 0.2).max(0.5) };
         assert!(figures.short >= short && figures.settled >= settled, "{figures:?}");
         // Urgent requests alone fill the capacity.
         assert!(figures.urgent >= figures.settled - 0.12, "{figures:?}");
@@ -94,8 +94,8 @@ fn assert_goodput(kind: Kind, spread: Spread, mean_short: f64, short: f64, settl
 
 #[test]
 fn workers_with_a_queue_stay_useful() {
-    assert_goodput(Kind::Fifo, Spread::Narrow, 0.93, 0.9, 0.95);
-    assert_goodput(Kind::Fifo, Spread::Exponential, 0.84, 0.8, 0.9);
+    assert_goodput(Kind::Fifo, Spread::Narrow, 0.96, 0.95, 0.97);
+    assert_goodput(Kind::Fifo, Spread::Exponential, 0.9, 0.85, 0.94);
 }
 
 #[test]
@@ -106,26 +106,26 @@ fn an_upstream_that_refuses_stays_useful() {
 
 #[test]
 fn a_shared_processor_recovers() {
-    assert_goodput(Kind::Sharing, Spread::Narrow, 0.72, 0.55, 0.93);
-    assert_goodput(Kind::Sharing, Spread::Exponential, 0.68, 0.55, 0.9);
+    assert_goodput(Kind::Sharing, Spread::Narrow, 0.83, 0.75, 0.95);
+    assert_goodput(Kind::Sharing, Spread::Exponential, 0.82, 0.75, 0.93);
 }
 
 #[test]
 fn an_upstream_that_thrashes_recovers() {
-    assert_goodput(Kind::Thrashing, Spread::Narrow, 0.74, 0.6, 0.92);
-    assert_goodput(Kind::Thrashing, Spread::Exponential, 0.7, 0.6, 0.85);
+    assert_goodput(Kind::Thrashing, Spread::Narrow, 0.84, 0.8, 0.95);
+    assert_goodput(Kind::Thrashing, Spread::Exponential, 0.77, 0.7, 0.88);
 }
 
 #[test]
 fn an_upstream_that_loses_efficiency_recovers() {
-    assert_goodput(Kind::Collapsing, Spread::Narrow, 0.65, 0.5, 0.9);
-    assert_goodput(Kind::Collapsing, Spread::Exponential, 0.64, 0.55, 0.87);
+    assert_goodput(Kind::Collapsing, Spread::Narrow, 0.7, 0.62, 0.93);
+    assert_goodput(Kind::Collapsing, Spread::Exponential, 0.73, 0.65, 0.91);
 }
 
 #[test]
 fn an_upstream_that_keeps_abandoned_work_recovers() {
-    assert_goodput(Kind::Stubborn, Spread::Narrow, 0.52, 0.45, 0.9);
-    assert_goodput(Kind::Stubborn, Spread::Exponential, 0.57, 0.4, 0.8);
+    assert_goodput(Kind::Stubborn, Spread::Narrow, 0.65, 0.58, 0.93);
+    assert_goodput(Kind::Stubborn, Spread::Exponential, 0.74, 0.7, 0.9);
 }
 
 /// Goodput over the first ten patiences of a surge from half of capacity, for each size.
@@ -146,21 +146,23 @@ fn surge_goodputs(kind: Kind, spread: Spread) -> [f64; 7] {
 fn a_surge_is_met_before_a_quick_upstream_loses_much() {
     // For quick upstreams and then slow ones: bars on the mean of the sizes, and on the least.
     let bars = [
-        (Kind::Fifo, (0.95, 0.9), (0.81, Some(0.5))),
-        (Kind::Refusing, (0.98, 0.95), (0.98, Some(0.95))),
-        (Kind::Sharing, (0.93, 0.85), (0.67, Some(0.4))),
-        (Kind::Thrashing, (0.88, 0.75), (0.77, Some(0.6))),
-        (Kind::Collapsing, (0.89, 0.8), (0.74, Some(0.65))),
-        // A slow one spends these ten patiences on abandoned work, and some sizes get nothing.
-        (Kind::Stubborn, (0.73, 0.35), (0.06, None)),
+        (Kind::Fifo, (0.97, 0.95), (0.89, 0.7)),
+        (Kind::Refusing, (0.98, 0.95), (0.98, 0.95)),
+        (Kind::Sharing, (0.96, 0.93), (0.84, 0.6)),
+        (Kind::Thrashing, (0.89, 0.77), (0.8, 0.7)),
+        (Kind::Collapsing, (0.93, 0.9), (0.78, 0.65)),
+        (Kind::Stubborn, (0.93, 0.9), (0.5, 0.55)),
     ];
     for (kind, (quick_mean, quick_least), (slow_mean, slow_least)) in bars {
         let (mut quick, mut slow) = (Vec::new(), Vec::new());
         for spread in [Spread::Narrow, Spread::Exponential] {
             for (share, size) in surge_goodputs(kind, spread).into_iter().zip(SIZES) {
                 let is_quick = size.0 as f64 / size.1 >= 500.0;
-                let least = if is_quick { Some(quick_least) } else { slow_least };
-                assert!(least.is_none_or(|least| share >= least), "{kind:?} {size:?}: {share}");
+                let least = if is_quick { quick_least } else { slow_least };
+                // It answers too few to be told from a healthy upstream that has turned slow, and
+                // then spends most of these ten patiences on abandoned work.
+                let is_hopeless = kind == Kind::Stubborn && size == (4, 0.2);
+                assert!(is_hopeless || share >= least, "{kind:?} {size:?}: {share}");
                 if is_quick { &mut quick } else { &mut slow }.push(share);
             }
         }
@@ -212,7 +214,7 @@ fn a_surge_is_met_and_the_limit_is_lifted_after_it() {
         assert_eq!(Scenario { secs: 25.0, ..surge }.run(0).door.snapshot().limit, None);
         least
     });
-    assert!(least.iter().zip([0.95, 0.95, 0.78, 0.98]).all(|(&share, bar)| share >= bar));
+    assert!(least.iter().zip([0.95, 0.95, 0.85, 0.98]).all(|(&share, bar)| share >= bar));
 }
 
 #[test]
@@ -220,4 +222,10 @@ fn a_mild_overload_is_met_too() {
     let rates = vec![(0.0, 480.0)];
     let mild = Scenario { rates, secs: 30.0, ..overloaded(Kind::Fifo, MIDDLING, Spread::Narrow) };
     assert!(least_goodput("mild", &mild, 0.0, 400.0) >= 0.97);
+}
+
+#[test]
+fn streams_do_not_use_up_the_limit() {
+    let streams = Scenario { streaming: 1.0, ..overloaded(Kind::Fifo, MIDDLING, Spread::Narrow) };
+    assert!(least_goodput("streams", &streams, 0.0, 400.0) >= 0.95);
 }

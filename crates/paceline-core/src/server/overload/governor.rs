@@ -44,6 +44,8 @@ struct Limit {
     cause: Cause,
     /// Until then it only delays.
     is_proven: bool,
+    /// Whether a request has been let through over it.
+    is_overrun: bool,
 }
 
 #[derive(Debug, Default)]
@@ -86,6 +88,9 @@ impl Governor {
     pub fn on_admit(&mut self, number: u64, in_flight: u64, now: Moment) -> u64 {
         self.awaiting += 1;
         let is_held = self.limit().is_some_and(|limit| in_flight <= limit);
+        if let Some(limit) = &mut self.limit {
+            limit.is_overrun |= !is_held;
+        }
         if self.history.on_admit(number, self.awaiting, is_held, now)
             && !self.insists()
             && self.may_look(now)
@@ -174,7 +179,7 @@ impl Governor {
     /// Feeds the limiter, and proves or lifts the limit.
     fn learn(&mut self, sample: Sample, is_followed: bool, now: Moment) {
         let is_calm = self.is_long_since(self.last_shed, now);
-        let Some(Limit { limiter, cause, is_proven }) = &mut self.limit else { return };
+        let Some(Limit { limiter, cause, is_proven, is_overrun }) = &mut self.limit else { return };
         let (Sample { level, latency, .. }, is_refusing) = (sample, *cause == Cause::Refusals);
         let mut is_useless = false;
         if sample.ending == Ending::Answered {
@@ -188,12 +193,13 @@ impl Governor {
         match *cause {
             Cause::Backlog(since) if is_followed && !*is_proven => {
                 let relief = self.history.relief(since, now);
-                (*is_proven, is_useless) = (relief > SUSPECT, relief < -SUSPECT);
+                // A pile that was caught early is too like the rest to rule anything out.
+                (*is_proven, is_useless) = (relief > SUSPECT, *is_overrun && relief < -SUSPECT);
             }
             Cause::Backlog(_) => {}
             Cause::Refusals => *is_proven |= self.answers >= MANY,
         }
-        // A backlog that a slow upstream has yet to prove keeps its evidence.
+        // An unproven backlog keeps its evidence, in case the pile goes on growing.
         if is_useless || (is_calm && *is_proven) {
             self.history = History::default();
         }
@@ -203,7 +209,8 @@ impl Governor {
     }
 
     fn start(&mut self, level: u64, cause: Cause, now: Moment) {
-        self.limit = Some(Limit { limiter: Limiter::at(level), cause, is_proven: false });
+        self.limit =
+            Some(Limit { limiter: Limiter::at(level), cause, is_proven: false, is_overrun: false });
         (self.last_shed, self.last_result, self.answers) = (now, now, 0.0);
     }
 
