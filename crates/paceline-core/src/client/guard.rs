@@ -4,7 +4,7 @@ use fastrand::Rng;
 
 use super::breaker::Breaker;
 use super::scope::Report;
-use crate::limit::concurrency::tuning::{FIRST_SHARE, ROOMY};
+use crate::limit::concurrency::tuning::{CLIENT_FIRST_SHARE, ROOMY};
 use crate::limit::concurrency::{FEW, Limiter, MANY, Timing};
 use crate::types::{Class, Moment};
 
@@ -21,6 +21,11 @@ impl Guard {
 
     pub fn is_healthy(&self) -> bool {
         self.breaker.is_healthy() && self.concurrency.is_healthy()
+    }
+
+    #[inline]
+    pub fn is_draining(&self) -> bool {
+        self.concurrency.limiter.as_deref().is_some_and(Limiter::is_draining)
     }
 
     pub fn is_open(&self) -> bool {
@@ -110,8 +115,11 @@ impl Concurrency {
         if self.failures >= MANY {
             (self.failures, self.cut_after) = (0.0, last_sent);
             self.is_timed = class == Class::TimedOut;
-            let level = (self.peak as f64 * FIRST_SHARE) as u64;
-            self.limiter.get_or_insert_with(|| Box::new(Limiter::at(level)));
+            let level = (self.peak as f64 * CLIENT_FIRST_SHARE) as u64;
+            // Under a flood of overload replies, one slot less for each round trip is too slow.
+            if self.limiter.is_none() || !self.is_timed && self.limit() > Some(level * 2) {
+                self.limiter = Some(Box::new(Limiter::at(level)));
+            }
         }
     }
 

@@ -40,6 +40,8 @@ pub(super) struct Scheduler {
     ceilings: Ceilings,
     fleet: Option<Box<Link>>,
     totals: Totals,
+    /// Responses that are still arriving, and count as in flight.
+    streams: u64,
     /// When an attempt last got a final answer, good or bad, so that the queue moved for good.
     last_progress: Moment,
     is_paused: bool,
@@ -59,6 +61,7 @@ impl Scheduler {
             ceilings: Ceilings::new(settings),
             fleet: None,
             totals: Totals::default(),
+            streams: 0,
             last_progress: Moment::ZERO,
             is_paused: false,
             closed: None,
@@ -162,6 +165,13 @@ impl Scheduler {
         }
     }
 
+    /// A drain goes one at a time, so an open stream must not be that one.
+    #[inline]
+    fn seen_by_guards(&self, target: Target, in_flight: u64) -> u64 {
+        let is_draining = self.streams > 0 && self.health.guards(target).any(|it| it.is_draining());
+        in_flight.saturating_sub(if is_draining { self.streams } else { 0 })
+    }
+
     /// The scope that paces such calls.
     fn home(&mut self, target: Target) -> &mut Scope {
         self.scopes.get(target, self.scopes.place(target, self.now).home)
@@ -186,7 +196,8 @@ impl Scheduler {
         };
         if let Some(guard) = self.health.route(target) {
             guard.breaker.refusal(now).map_or(Ok(()), |it| Err(Blocked::Refused(it)))?;
-            let ready = guard.ready_at(self.in_flight_under_guard(target));
+            let ready =
+                guard.ready_at(self.seen_by_guards(target, self.in_flight_under_guard(target)));
             let fails_fast_at = guard.breaker.rides_out_until(now).unwrap_or(Moment::NEVER);
             check(Limit::Route(self.health.id(target)), ready.min(fails_fast_at))?;
         }
@@ -222,7 +233,11 @@ impl Scheduler {
         if self.is_paused || self.ceilings.max_concurrency.is_some_and(|most| in_flight >= most) {
             return Err(Blocked::Line(Moment::NEVER));
         }
-        let ready = self.health.origin.ready_at(in_flight).max(self.ceilings.ready_at(cost));
+        let ready = self
+            .health
+            .origin
+            .ready_at(self.seen_by_guards(target, in_flight))
+            .max(self.ceilings.ready_at(cost));
         if ready > now {
             return Err(Blocked::Line(ready));
         }
@@ -403,7 +418,8 @@ impl Scheduler {
     #[inline(always)]
     pub fn learn(&mut self, report: &Report<'_>) {
         let (target, last_sent, now) = (report.target, self.totals.sent, self.now);
-        let in_flight = [self.totals.in_flight, self.in_flight_under_guard(target)];
+        let in_flight = [self.totals.in_flight, self.in_flight_under_guard(target)]
+            .map(|it| self.seen_by_guards(target, it));
         if self.health.on_reply(report, in_flight, last_sent, now, &mut self.rng) {
             self.waiting.reconsider_routes(now);
         }
@@ -495,10 +511,12 @@ impl Scheduler {
         let learned = || self.health.guards(target).find_map(|guard| guard.concurrency());
         self.ceilings.max_concurrency.or_else(learned)?;
         self.totals.in_flight += 1;
+        self.streams += 1;
         Some(self.scopes.occupy(target, self.now))
     }
 
     pub fn vacate(&mut self, target: Target, under: Under) {
+        self.streams -= 1;
         self.end(target, &Sent { under, ..Sent::UNRECORDED });
     }
 

@@ -70,6 +70,10 @@ impl Limiter {
         self.limit
     }
 
+    pub fn is_draining(&self) -> bool {
+        matches!(self.phase, Phase::Drain { .. })
+    }
+
     /// The limit binds. Only a round in which it does can lead to a trial.
     pub fn on_full(&mut self) {
         self.round.is_binding = true;

@@ -18,6 +18,8 @@ pub const SURPRISE: f64 = 3.0;
 pub const ROOMY: f64 = 0.5;
 /// A first limit is at most this share of the pile, so that its effect is plain.
 pub const FIRST_SHARE: f64 = 0.3;
+/// The same for a client, whose pile has already timed out: too high a limit costs another collapse.
+pub const CLIENT_FIRST_SHARE: f64 = 0.2;
 /// The log of the likelihood ratio that counts as evidence; the tests are repeated, so it is high.
 pub const SUSPECT: f64 = 8.0;
 /// The same, to shed with no sign yet that holding back helps.
